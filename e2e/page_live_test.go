@@ -210,8 +210,8 @@ func aSilentServerIsNeverShownAsLive(t *testing.T, tab *browser.Tab) {
 	tab.AwaitText("#view-services tr", "api")
 }
 
-// expectEveryWordToBeFound filters each list by all the words of each of its rows, and expects that row.
-func expectEveryWordToBeFound(tab *browser.Tab, home string) {
+// expectEveryWordToBeFound filters the list of each view by all the words of each of its rows, and expects that row.
+func expectEveryWordToBeFound(tab *browser.Tab, home string, views ...string) {
 	tab.Open(home)
 	tab.Await(`(async () => {
 		const rowsOf = async (query) => {
@@ -219,11 +219,11 @@ func expectEveryWordToBeFound(tab *browser.Tab, home string) {
 			return [...new DOMParser().parseFromString(text, "text/html").querySelectorAll("main :is(tr, li)[data-key]")];
 		};
 		const missed = [];
-		for (const view of ["services", "instances", "routes", "proxies", "problems", "calls", "changes"]) {
+		for (const view of "`+strings.Join(views, " ")+`".split(" ")) {
 			const rows = await rowsOf({view});
 			if (!rows.length) missed.push(view + " is empty");
 			for (const row of rows) {
-				row.querySelectorAll("time, svg, .number").forEach((measured) => measured.remove());
+				row.querySelectorAll("time, svg, .number, .action").forEach((unsearched) => unsearched.remove());
 				row.querySelectorAll("*").forEach((e) => (e.before(" "), e.after(" ")));
 				const q = row.textContent.replaceAll("·", " ");
 				if (!(await rowsOf({view, q})).some((found) => found.dataset.key === row.dataset.key)) missed.push(q.replace(/\s+/g, " "));

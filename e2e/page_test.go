@@ -16,12 +16,22 @@ import (
 // The tests share a browser, which is slow to start.
 func TestPage(t *testing.T) {
 	t.Parallel()
+	// The incident starts first and is looked at between other stories, so that none need wait for reports.
+	site := startIncident(t)
 	chromium, crowded := browser.Start(t), startCrowdedSite(t)
 	for _, story := range []struct {
 		name string
 		tell func(*testing.T, *browser.Tab)
 	}{
 		{"shop", followTroubleInAShop},
+		{"failing instances are never green", site.failingInstancesAreNeverGreen},
+		{"failed requests have their causes", site.failedRequestsHaveTheirCauses},
+		{"headlines say what fails", site.headlinesSayWhatFails},
+		{"pasted questions are taken and scopes named", site.pastedQuestionsAreTakenAndScopesNamed},
+		{"routes are listed as they are tried", site.routesAreListedAsTheyAreTried},
+		{"a port in Traefik's tags is enough", site.aPortInTraefiksTagsIsEnough},
+		{"a service with nothing serving is a problem", site.aServiceWithNothingServingIsAProblem},
+		{"overrides show with their commands", site.overridesShowWithTheirCommands},
 		{"token", signInByName},
 		{"large", browseFiveThousandServices},
 		{"the map shows broken calls first", crowded.mapShowsBrokenCallsFirst},
@@ -29,6 +39,7 @@ func TestPage(t *testing.T) {
 		{"updates and Back keep the place", crowded.updatesAndBackKeepThePlace},
 		{"held removals are named", heldRemovalsAreNamed},
 		{"a silent server is never shown as live", aSilentServerIsNeverShownAsLive},
+		{"trouble clears when it ends", site.troubleClearsWhenItEnds},
 	} {
 		t.Run(story.name, func(t *testing.T) { story.tell(t, chromium.NewTab(t)) })
 	}
@@ -62,7 +73,7 @@ func followTroubleInAShop(t *testing.T, tab *browser.Tab) {
 	tab.AwaitText(".arrow.bad", "accounts calls payments", "refused")
 	tab.Press("pi/orders\r")
 	tab.AwaitText("dl", "shop.test/api", "muster.path=/api", "shop.test/orders")
-	tab.AwaitText("tr", "api-2", "127.0.9.2:8080", "serving")
+	tab.AwaitText("tr", "api-2", "127.0.9.2:8080", "unknown")
 	tab.AwaitText("tr", "shop.test/", "storefront")
 	tab.Photograph("explain")
 
@@ -89,7 +100,7 @@ func followTroubleInAShop(t *testing.T, tab *browser.Tab) {
 	}
 	tab.Click(menu("routes"))
 	tab.Click("#view-routes .name a")
-	tab.AwaitText(".verdict.good", fmt.Sprintf("http://shop.test:%d/api", rig.Port(string(gateway))))
+	tab.AwaitText(".verdict.idle", fmt.Sprintf("http://shop.test:%d/api", rig.Port(string(gateway))))
 	tab.Click(menu("map"))
 	tab.Click(`#view-map .box a[href$="name=payments"]`)
 	tab.AwaitText("#view-service tr", "accounts", "payments", "refused")
@@ -100,7 +111,7 @@ func followTroubleInAShop(t *testing.T, tab *browser.Tab) {
 	tab.AwaitCount("#view-search tbody tr", 1)
 	tab.AwaitText("tr", "api-2")
 
-	expectEveryWordToBeFound(tab, home)
+	expectEveryWordToBeFound(tab, home, "services", "instances", "routes", "proxies", "problems", "calls", "changes")
 	expectToFitAPhone(tab, home, map[string]string{
 		"overview": "", "services": "?view=services", "instances": "?view=instances", "routes": "?view=routes", "proxies": "?view=proxies",
 		"problems": "?view=problems", "changes": "?view=changes", "map": "?view=map", "service": "?view=service&name=api",
@@ -166,10 +177,10 @@ func signInByName(t *testing.T, tab *browser.Tab) {
 	tab.AwaitText("#notice", "does not take that token")
 	tab.Photograph("sign-in")
 	tab.Fill("#token", "first-token\r")
-	tab.AwaitText("tr", "api-1", "serving")
+	tab.AwaitText("tr", "api-1", "passing")
 	tab.Await("location.href + document.cookie + document.documentElement.outerHTML.includes('first-token')", link+"false")
 	tab.Open(link)
-	tab.AwaitText("tr", "api-1", "serving")
+	tab.AwaitText("tr", "api-1", "passing")
 
 	rig.Rewrite(t, tokenFile, "second-token\n")
 	tab.Fill("#token", "second-token\r")

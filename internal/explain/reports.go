@@ -265,8 +265,12 @@ func (r *Reports) quietVerdict(instance Instance, seen traffic.Instance, known b
 // Service returns how the requests for a service fare, as its callers see them.
 func (r *Reports) Service(name string) State {
 	isToIt := func(f traffic.Flow) bool { return f.Service == name }
-	window := flowsTo(r.Window, name).Total(isToIt)
-	switch counts, failing := r.failingCounts(window, flowsTo(r.recent, name).Total(isToIt)); {
+	return r.stateOf(flowsTo(r.Window, name).Total(isToIt), flowsTo(r.recent, name).Total(isToIt))
+}
+
+// stateOf returns how some requests fare, given their counts in the default window and in the recent one.
+func (r *Reports) stateOf(window, recent traffic.Series) State {
+	switch counts, failing := r.failingCounts(window, recent); {
 	case failing && counts.ErrorRate() == 1:
 		return StateFailing
 	case failing:

@@ -34,6 +34,7 @@ services:
       - {id: api-1, address: 127.0.0.1, port: %d}
       - {id: api-2, address: 127.0.0.1, port: %d}
       # - {id: api-3, address: 127.0.0.1, port: %d}
+      # - {id: api-faulty, address: 127.0.0.1, port: %d}
   - name: web
     tags: [muster.host=web.test, muster.upstream.api=%d]
     instances:
@@ -63,7 +64,8 @@ func Run(interrupted context.Context, settings config.Envoy, once bool, stdout, 
 	c.Files = []string{filepath.Join(folder, "catalog.yaml")}
 	web := config.Listener{Name: "web", Address: config.BindAddress(apps.gateway)}
 	c.Gateways = []config.Gateway{{Name: "edge", Default: true, Listeners: []config.Listener{web}}}
-	text := fmt.Sprintf(catalogTemplate, apps.api[0].Port(), apps.api[1].Port(), apps.api[2].Port(), apps.upstream.Port(), apps.web.Port())
+	text := fmt.Sprintf(catalogTemplate, apps.api[0].Port(), apps.api[1].Port(), apps.api[2].Port(), apps.faulty.Port(),
+		apps.upstream.Port(), apps.web.Port())
 	if err := os.WriteFile(c.Files[0], []byte(text), 0o600); err != nil {
 		return err
 	}
@@ -110,8 +112,8 @@ func url(address netip.AddrPort) string { return "http://" + address.String() + 
 
 // backends are the sample applications, and the free ports that the proxies will take.
 type backends struct {
-	api                    [3]netip.AddrPort
-	web, gateway, upstream netip.AddrPort
+	api                            [3]netip.AddrPort
+	faulty, web, gateway, upstream netip.AddrPort
 	// listeners has one for each of those addresses. Nothing is served on those of the proxies.
 	listeners map[netip.AddrPort]net.Listener
 }
@@ -119,7 +121,7 @@ type backends struct {
 // startBackends serves the sample applications on free ports of loopback, until ctx ends.
 func startBackends(ctx context.Context) (*backends, error) {
 	b := &backends{listeners: map[netip.AddrPort]net.Listener{}}
-	for _, address := range []*netip.AddrPort{&b.api[0], &b.api[1], &b.api[2], &b.web, &b.gateway, &b.upstream} {
+	for _, address := range []*netip.AddrPort{&b.api[0], &b.api[1], &b.api[2], &b.faulty, &b.web, &b.gateway, &b.upstream} {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 		if err != nil {
 			return nil, err
@@ -134,8 +136,9 @@ func startBackends(ctx context.Context) (*backends, error) {
 	}
 	go serve(b.web, b.callAPI)
 	for i, address := range b.api {
-		go serve(address, func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintf(w, "api-%d\n", i+1) })
+		go serve(address, apiInstance(fmt.Sprint("api-", i+1), 0))
 	}
+	go serve(b.faulty, apiInstance("api-faulty", 0.4))
 	return b, nil
 }
 

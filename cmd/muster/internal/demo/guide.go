@@ -11,12 +11,14 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/server"
+	"github.com/muster/muster/internal/text/shell"
 	"github.com/muster/muster/internal/wakeup"
 )
 
@@ -44,7 +46,7 @@ func (g *guide) say(lines ...string) {
 
 // run shows the first requests and, unless once is set, goes on until ctx ends.
 func (g *guide) run(ctx context.Context, once bool) error {
-	g.say("Starting Muster, four sample backends, and two Envoys: a gateway, and a sidecar for web-1.")
+	g.say("Starting Muster, some sample backends, and two Envoys: a gateway, and a sidecar for web-1.")
 	if !g.awaitProxies(ctx, startTimeout) {
 		return errors.New("the Envoys did not come up; run again with --log-level info to see why")
 	}
@@ -61,15 +63,24 @@ func (g *guide) run(ctx context.Context, once bool) error {
 		"Try an edit: remove the # before api-3, save, and it gets requests too.",
 		"",
 		fmt.Sprintf("The web page is at http://%s/", g.config.AdminAddr),
+		"The demo keeps sending about ten requests a second, and the page shows them.",
+		"Try an incident: remove the # before api-faulty, which fails some of its requests, and see the page name it.",
 		"",
 		"In another terminal:",
 		fmt.Sprintf("  curl -H 'Host: web.test' %s", url(g.gateway)),
-		fmt.Sprintf("  %s status --admin-addr %s", os.Args[0], g.config.AdminAddr),
-		fmt.Sprintf("  %s endpoints --admin-addr %s", os.Args[0], g.config.AdminAddr),
+		g.command("status"), g.command("top"), g.command("explain", "http://api.test/"), g.command("drain", "--instance", "api-faulty"),
 		"",
 		"Press Ctrl-C to stop.")
+	var visitors sync.WaitGroup
+	defer visitors.Wait()
+	visitors.Go(func() { g.sendVisitors(ctx) })
 	g.followEdits(ctx)
 	return nil
+}
+
+// command returns the line that suggests one of Muster's commands.
+func (g *guide) command(args ...string) string {
+	return "  " + shell.Words(slices.Concat(os.Args[:1], args, []string{"--admin-addr", g.config.AdminAddr.String()})...)
 }
 
 // followEdits shows the requests again after each change to the catalog, and each new problem once.

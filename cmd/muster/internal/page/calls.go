@@ -2,14 +2,17 @@ package page
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/model/traffic"
 )
 
 // call is the way from a gateway or a service to a service.
 type call struct {
 	From, To *node
+	Load     *load
 	state    state
 	// toBackendOnly says that a gateway has no route to the service's own pool, whose sidecars check callers.
 	toBackendOnly bool
@@ -25,19 +28,28 @@ func (c *call) Link() string { return link("explain", "q", c.From.Name, "q", c.T
 
 // Title is a sentence on the call.
 func (c *call) Title() string {
-	return c.From.Name + " calls " + c.To.Name + ": " + c.state.Label + when(c.state.Detail != "", "; "+c.state.Detail)
+	return c.From.Name + " calls " + c.To.Name + ": " + c.state.Label + c.describeLoad() + when(c.state.Detail != "", "; "+c.state.Detail)
+}
+
+func (c *call) describeLoad() string {
+	if c.Load == nil {
+		return ""
+	}
+	return ", " + c.Load.String()
 }
 
 func (c *call) words() []string {
 	return []string{c.To.Name, c.From.Name, when(c.From.Gateway, "gateway"), c.state.Label, c.state.Detail}
 }
 
-// moreUrgent orders calls: the broken ones first, and then those between the nodes with the most calls.
+// moreUrgent orders calls: the broken ones first, then the busy ones, and then those between the nodes with the most calls.
 func moreUrgent(a, b *call) int {
 	degree := func(c *call) int {
 		return len(c.From.callers) + len(c.From.callees) + len(c.To.callers) + len(c.To.callees)
 	}
-	return cmp.Or(cmp.Compare(b.state.Tone.urgency(), a.state.Tone.urgency()), cmp.Compare(degree(b), degree(a)))
+	// Only a doubling of the rate counts, so that calls do not swap places at every report.
+	volume := func(c *call) int { return math.Ilogb(c.Load.rate()) }
+	return cmp.Or(cmp.Compare(b.state.Tone.urgency(), a.state.Tone.urgency()), cmp.Compare(volume(b), volume(a)), cmp.Compare(degree(b), degree(a)))
 }
 
 // addCalls builds the graph of calls, and counts the routes and the callers of each service.
@@ -54,11 +66,26 @@ func (snap *snapshot) addCalls(survey explain.Survey) {
 			g.link(snap.serviceNode(s.Name), snap.serviceNode(name))
 		}
 	}
+	// Traffic also shows the calls that nothing declares, as those of a transparent proxy.
+	seen := reportedBy(snap.reports, func(f traffic.Flow) (*call, bool) {
+		if snap.byName[f.Service] == nil && g.byKey[nodeKey{Name: f.Service}] == nil || f.Requests == 0 {
+			return nil, false
+		}
+		if isFleet(f.Caller) {
+			return g.link(g.node(nodeKey{Name: f.Caller.Name, Gateway: true}, nil), snap.serviceNode(f.Service)), true
+		}
+		return g.link(snap.serviceNode(f.Caller.Name), snap.serviceNode(f.Service)), true
+	})
 	for _, c := range g.calls {
 		if c.To.service != nil && !c.From.Gateway && c.From != c.To {
 			c.To.service.Callers++
 		}
-		c.state = c.planned(survey)
+		requests := seen[c]
+		requests.refused = c.To.service != nil && c.To.service.refused
+		c.state, c.Load = c.planned(survey), requests.Load
+		if fares := requests.state(); !c.Troubled() && fares.Tone != idle || fares.Tone.urgency() > c.state.Tone.urgency() {
+			c.state = fares
+		}
 	}
 	g.sort()
 }
@@ -93,7 +120,7 @@ func (c *call) planned(survey explain.Survey) state {
 		return state{bad, "broken", c.To.Name + " is not registered"}
 	case to.Serving == 0:
 		return state{bad, "broken", c.To.Name + " has no instance serving"}
-	case !to.Meshed || c.toBackendOnly:
+	case !to.Meshed || c.toBackendOnly || c.From.isUnruled():
 	case c.From.Gateway:
 		ruling = explain.RulingOnFleet(survey, c.From.Name, to.Service)
 	default:
@@ -105,8 +132,12 @@ func (c *call) planned(survey explain.Survey) state {
 	case !ruling.Allowed:
 		return state{bad, "refused", ruling.Rule}
 	}
-	return state{Tone: idle, Label: "allowed"}
+	return state{Tone: idle, Label: "unknown"}
 }
+
+// isUnruled reports whether the node is a caller that only traffic has shown, and for which no ruling can be made: one that
+// is no longer registered, or a gateway of Consul's, which passes on the calls of others.
+func (n *node) isUnruled() bool { return !n.Gateway && (n.service == nil || n.service.Gateway != "") }
 
 // callsOf returns the calls from and to some nodes.
 func (g *graph) callsOf(nodes []*node) (calls []*call) {

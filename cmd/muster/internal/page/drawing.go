@@ -3,6 +3,7 @@ package page
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -36,6 +37,8 @@ type box struct {
 	Label, Note, Link string
 	Tone              tone
 	Centre, Absent    bool
+	// IsGateway is for a fleet, and for a gateway that is registered as a service.
+	IsGateway bool
 	// Hidden counts its callers and callees that are not drawn, and More leads to them.
 	Hidden int
 	More   string
@@ -48,6 +51,8 @@ type arrow struct {
 	Tail, Head int
 	Path       string
 	Backwards  bool
+	// Width is that of its line, which grows with its requests.
+	Width string
 }
 
 // OverviewMap draws the most urgent and the busiest part of the graph.
@@ -83,7 +88,9 @@ func (v *visit) draw(nodes, centres []*node) drawing {
 	}
 	// In an order that traffic has no part in, so that boxes stay where they are while it changes.
 	nodes = slices.SortedFunc(slices.Values(nodes), compareNodes)
-	l := layOut(nodes)
+	l := layOut(nodes, func(n *node) bool {
+		return slices.ContainsFunc(centres, func(centre *node) bool { return v.graph.isBrokenBetween(n, centre) })
+	})
 	width := 2*margin + len(l.columns)*(boxWidth+columnGap) - columnGap
 	d := drawing{Width: width, Height: int(l.height), Wide: len(l.columns) > maxColumns, Total: len(v.graph.nodes)}
 	d.Partial = centres == nil && len(nodes) < d.Total
@@ -101,34 +108,53 @@ func (v *visit) draw(nodes, centres []*node) drawing {
 		}
 		d.Boxes = append(d.Boxes, b)
 	}
+	busiest := 0.0
+	for _, e := range l.edges {
+		busiest = max(busiest, v.graph.byEnds[[2]*node{e.from, e.to}].Load.rate())
+	}
 	for _, e := range l.edges {
 		c := v.graph.byEnds[[2]*node{e.from, e.to}]
-		d.Arrows = append(d.Arrows, arrow{c, slices.Index(nodes, e.from), slices.Index(nodes, e.to), pathOf(e), e.backwards})
+		d.Arrows = append(d.Arrows, arrow{c, slices.Index(nodes, e.from), slices.Index(nodes, e.to), pathOf(e), e.backwards, lineWidth(c.Load, busiest)})
 	}
 	// The broken calls come last, and so lie on top.
 	slices.SortStableFunc(d.Arrows, func(a, b arrow) int { return cmp.Compare(a.state.Tone.urgency(), b.state.Tone.urgency()) })
 	return d
 }
 
+// lineWidth returns the width of an arrow, given the rate of the busiest one in its drawing.
+func lineWidth(l *load, busiest float64) string {
+	const thinnest, span = 1.2, 3.8
+	if l == nil {
+		return fmt.Sprint(thinnest)
+	}
+	return fmt.Sprintf("%.1f", thinnest+span*math.Sqrt(l.rate()/busiest))
+}
+
 func (v *visit) boxOf(n *node) box {
-	b := box{nodeKey: n.nodeKey, Label: shorten(n.Name), Link: link("service", "name", n.Name)}
+	b := box{nodeKey: n.nodeKey, IsGateway: n.Gateway, Label: shorten(n.Name), Link: link("service", "name", n.Name)}
 	switch {
 	case n.Gateway:
 		fleet := tallyOf(lists.Filter(v.proxies, func(p proxy) bool { return p.Gateway == n.Name }))
 		b.Note, b.Link, b.Tone = "gateway · "+plural(fleet.All, "proxy"), link("routes", "q", n.Name), idle
+		states := lists.Map(n.callees, func(to *node) tone { return v.graph.byEnds[[2]*node{n, to}].state.Tone })
 		if fleet.Troubled() > 0 {
 			b.Tone = warn
-		} else if fleet.All > 0 {
+		} else if slices.Contains(states, good) {
 			b.Tone = good
 		}
 	case n.service == nil:
 		b.Note, b.Tone, b.Absent = "not registered", bad, true
 	default:
-		rest := " serving"
-		if n.service.Problems > 0 {
-			rest = " · " + plural(n.service.Problems, "problem")
+		s := n.service
+		b.Note, b.Tone, b.IsGateway = number(s.Serving)+" of "+number(s.Size())+" serving", s.State().Tone, s.Gateway != ""
+		switch {
+		case s.Gateway != "":
+			b.Note = kindName(string(s.Gateway))
+		case s.Load != nil && s.Serving > 0:
+			b.Note = s.Load.String()
+		case s.Problems > 0 && s.Serving == s.Size():
+			b.Note = plural(s.Problems, "problem")
 		}
-		b.Note, b.Tone = number(n.service.Serving)+" of "+number(n.service.Size())+rest, n.service.State().Tone
 	}
 	return b
 }

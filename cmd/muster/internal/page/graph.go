@@ -7,7 +7,7 @@ import (
 	"github.com/muster/muster/internal/lists"
 )
 
-// graph is who calls whom: gateways by their routes, and services by their upstreams.
+// graph is who calls whom: gateways by their routes, services by their upstreams, and both by their reported requests.
 type graph struct {
 	// nodes are in the order in which they were first named, which is the same for the same catalog.
 	nodes []*node
@@ -92,6 +92,11 @@ func (g *graph) neighbours(n *node) []*node {
 	return append(broken, others...)
 }
 
+// isBrokenBetween reports whether a call between two nodes is in trouble, in either direction.
+func (g *graph) isBrokenBetween(a, b *node) bool {
+	return slices.ContainsFunc([]*call{g.byEnds[[2]*node{a, b}], g.byEnds[[2]*node{b, a}]}, func(c *call) bool { return c != nil && c.Troubled() })
+}
+
 // selection is the part of a graph that fits in a drawing.
 type selection struct {
 	nodes []*node
@@ -115,7 +120,7 @@ func (s *selection) add(candidates []*node, atMost int) (added []*node) {
 const fanOut = 6
 
 // overview chooses up to limit nodes to draw. If not all fit, it gives up to half the room to broken calls, and the
-// rest to the nodes with the most calls, each with some neighbours.
+// rest to the busiest calls, and then to the nodes with the most calls, each with some neighbours.
 func (g *graph) overview(limit int) []*node {
 	if len(g.nodes) <= limit {
 		return g.nodes
@@ -125,6 +130,8 @@ func (g *graph) overview(limit int) []*node {
 		if c.state.Tone.troubled() && drawnTo[c.To] < fanOut/2 && len(s.nodes) < limit/2 {
 			s.add([]*node{c.From, c.To}, 2)
 			drawnTo[c.To]++
+		} else if !c.state.Tone.troubled() && c.Load != nil && len(s.nodes) < limit-1 {
+			s.add([]*node{c.From, c.To}, 2)
 		}
 	}
 	ranked := slices.SortedStableFunc(slices.Values(g.nodes), func(a, b *node) int {

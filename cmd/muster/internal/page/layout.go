@@ -50,7 +50,8 @@ type layout struct {
 	height  float64
 }
 
-func layOut(nodes []*node) *layout {
+// layOut places some nodes. In a column too long to be seen at once, the urgent ones start in the middle.
+func layOut(nodes []*node, isUrgent func(*node) bool) *layout {
 	l := &layout{slots: map[*node]*slot{}}
 	for _, n := range nodes {
 		l.slots[n] = &slot{node: n}
@@ -62,6 +63,15 @@ func layOut(nodes []*node) *layout {
 	for _, n := range nodes {
 		for _, callee := range l.drawn(n.callees) {
 			l.connect(n, callee)
+		}
+	}
+	const longColumn = 8
+	for i, column := range l.columns {
+		if len(column) > longColumn {
+			holdsUrgent := func(s *slot) bool { return s.node != nil && isUrgent(s.node) }
+			urgent := lists.Filter(column, holdsUrgent)
+			rest := slices.DeleteFunc(column, holdsUrgent)
+			l.columns[i] = slices.Insert(rest, len(rest)/2, urgent...)
 		}
 	}
 	l.chooseRows()

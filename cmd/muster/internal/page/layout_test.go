@@ -20,7 +20,7 @@ func TestAnyGraphIsDrawnWithNothingOverlapping(t *testing.T) {
 			if len(nodes) == 0 || len(nodes) > limit {
 				t.Fatalf("%d nodes are chosen for a limit of %d", len(nodes), limit)
 			}
-			l := layOut(nodes)
+			l := layOut(nodes, func(n *node) bool { return len(n.Name) == 1 })
 			checkColumns(t, l)
 			for call := range g.byEnds {
 				drawn := slices.ContainsFunc(l.edges, func(t edge) bool { return t.from == call[0] && t.to == call[1] })

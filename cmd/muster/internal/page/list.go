@@ -21,12 +21,19 @@ type row interface {
 
 // listing is the part of a list that is shown.
 type listing[T any] struct {
-	Rows               []T
+	Rows []T
+	position
+}
+
+// position says which part of its list a listing is.
+type position struct {
 	First, Last, Total int
 	// Previous, Next and Rest are links, and empty where there is nothing to go to.
 	Previous, Next, Rest string
 	// Query is the search that chose the rows, if one did.
 	Query string
+	// Commands is for the rows that offer one.
+	Commands commands
 }
 
 // filtered returns the part of a list that the visit's search, filter and page number select.
@@ -41,7 +48,7 @@ func paged[T row](v *visit, all []T) listing[T] {
 	pages := max(1, (len(all)+pageSize-1)/pageSize)
 	number, _ := strconv.Atoi(v.Param("page"))
 	number = min(max(number, 1), pages)
-	l := listing[T]{First: (number-1)*pageSize + 1, Last: min(number*pageSize, len(all)), Total: len(all), Query: v.Param("q")}
+	l := listing[T]{position: position{First: (number-1)*pageSize + 1, Last: min(number*pageSize, len(all)), Total: len(all), Query: v.Param("q"), Commands: v.Commands}}
 	l.Rows = all[l.First-1 : l.Last]
 	if number > 1 {
 		l.Previous = v.With("page", strconv.Itoa(number-1))
@@ -54,7 +61,7 @@ func paged[T row](v *visit, all []T) listing[T] {
 
 // excerpt returns the first rows, with a link to the rest if there are more.
 func excerpt[T any](all []T, rest string) listing[T] {
-	l := listing[T]{Rows: all[:min(excerptSize, len(all))], Total: len(all)}
+	l := listing[T]{Rows: all[:min(excerptSize, len(all))], position: position{Total: len(all)}}
 	if len(all) > excerptSize {
 		l.Rest = rest
 	}
@@ -64,6 +71,6 @@ func excerpt[T any](all []T, rest string) listing[T] {
 // found returns an excerpt of the rows that match the visit's search. The view is the one that lists them all.
 func found[T row](v *visit, view string, all []T) listing[T] {
 	l := excerpt(search(all, v.Param("q")), link(view, "q", v.Param("q")))
-	l.Query = v.Param("q")
+	l.Query, l.Commands = v.Param("q"), v.Commands
 	return l
 }

@@ -28,6 +28,7 @@ import (
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/traffic"
 	"github.com/muster/muster/internal/text/controls"
 )
 
@@ -69,6 +70,9 @@ type Inspector interface {
 	Routes(ctx context.Context) ([]explain.Route, error)
 	Explain(ctx context.Context, question explain.Question) (*explain.Answer, error)
 	Survey() explain.Survey
+	RoutesFor(ctx context.Context, host string) ([]explain.Route, error)
+	Reports() *explain.Reports
+	Traffic(ctx context.Context, query traffic.Query) (admin.Traffic, error)
 }
 
 // Page answers GET /. The query chooses the view, so every link is relative and survives a proxy's prefix.
@@ -77,6 +81,7 @@ type Page struct {
 	catalog   *merged.Catalog
 	journal   *journal.Journal
 	snapshots briefCache[*snapshot]
+	histories briefCache[*histories]
 }
 
 // New returns the page of a server.
@@ -88,9 +93,10 @@ func New(inspector Inspector, catalog *merged.Catalog, journal *journal.Journal)
 type visit struct {
 	*snapshot
 	view
-	ctx   context.Context
-	page  *Page
-	query url.Values
+	Commands commands
+	ctx      context.Context
+	page     *Page
+	query    url.Values
 }
 
 // Param returns a parameter of the query.
@@ -122,21 +128,23 @@ var views = []view{
 	{"routes", "Routes", "routes"},
 	{"proxies", "Proxies", "proxies"},
 	{"problems", "Problems", "problems"},
+	{"failures", "Failed requests", "failures"},
 	{"map", "Who calls whom", "map"},
 	{"calls", "Calls", "map"},
 	{"explain", "Explain", "explain"},
+	{"overrides", "Overrides", "overrides"},
 	{"changes", "Recent changes", "changes"},
 	{"search", "Search", ""},
 }
 
 func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// The snapshot is for every visitor, so it is not given up when this one leaves.
-	current, err := p.snapshots.get(func() (*snapshot, error) { return p.takeSnapshot(context.WithoutCancel(r.Context())) })
+	current, err := p.snapshots.get(snapshotLifetime, func() (*snapshot, error) { return p.takeSnapshot(context.WithoutCancel(r.Context())) })
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
-	v := &visit{snapshot: current, ctx: r.Context(), page: p, query: r.URL.Query()}
+	v := &visit{snapshot: current, Commands: commandsFor(r), ctx: r.Context(), page: p, query: r.URL.Query()}
 	name, code := cmp.Or(v.Param("view"), "overview"), http.StatusNotFound
 	v.view = view{View: "unknown", Title: "No such view"}
 	if i := slices.IndexFunc(views, func(known view) bool { return known.View == name }); i >= 0 {
@@ -202,7 +210,9 @@ var functions = template.FuncMap{
 	"firstNames":     capped[string],
 	"firstProblems":  capped[catalog.Problem],
 	"firstInstances": capped[explain.Instance],
-	"firstRoutes":    func(all []explain.Route) []route { return routesOf(capped(all)) },
+	"firstRoutes":    capped[explain.Route],
+	"explainedState": explainedState,
+	"number64":       func(n uint64) string { return humanize.Commaf(float64(n)) },
 	"firstTags":      firstTags,
 	"firstCallers":   capped[explain.Caller],
 }

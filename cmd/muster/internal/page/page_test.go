@@ -20,21 +20,46 @@ import (
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/override"
+	"github.com/muster/muster/internal/model/traffic"
 	"github.com/muster/muster/xds"
 )
 
 type fixture struct {
-	status   admin.Status
-	routes   []explain.Route
-	answer   explain.Answer
-	err      error
-	services []*merged.Service
+	status    admin.Status
+	routes    []explain.Route
+	answer    explain.Answer
+	err       error
+	services  []*merged.Service
+	traffic   traffic.Snapshot
+	overrides override.State
 }
 
 func (f *fixture) Status(context.Context) (admin.Status, error)    { return f.status, nil }
 func (f *fixture) Routes(context.Context) ([]explain.Route, error) { return f.routes, f.err }
 func (f *fixture) Explain(context.Context, explain.Question) (*explain.Answer, error) {
 	return &f.answer, f.err
+}
+
+func (f *fixture) RoutesFor(context.Context, string) ([]explain.Route, error) { return f.routes, f.err }
+func (f *fixture) Traffic(context.Context, traffic.Query) (admin.Traffic, error) {
+	return admin.Traffic{Snapshot: traffic.Merge(f.traffic)}, nil
+}
+
+func (f *fixture) Reports() *explain.Reports {
+	return explain.NewReports(func(traffic.Query) traffic.Snapshot { return traffic.Merge(f.traffic) }, f.services)
+}
+
+// flow is some requests that have just been reported.
+func flow(from, to string, requests, errors uint64) traffic.Flow {
+	now, counts := time.Now(), traffic.Counts{Requests: requests, Errors: errors}
+	return traffic.Flow{Caller: traffic.Caller{Kind: "sidecar", Name: from}, Service: to, Series: traffic.Series{
+		Counts: counts, LastRequest: now, LastError: now, History: []traffic.Point{{Start: now.Truncate(traffic.Step), Counts: counts}},
+	}}
+}
+
+func reportOf(flows ...traffic.Flow) traffic.Snapshot {
+	return traffic.Snapshot{At: time.Now(), WindowSeconds: 60, Flows: flows}
 }
 
 // Survey is asked only about the mesh, which no fixture has.
@@ -48,7 +73,7 @@ func (f *fixture) page() *Page {
 	p := New(f, &merged.Catalog{}, &journal.Journal{})
 	p.journal.Record(merged.Change{})
 	p.journal.Record(merged.NewChange(merged.Contents{Services: services}))
-	p.catalog.Apply(merged.NewChange(merged.Contents{Services: services}))
+	p.catalog.Apply(merged.NewChange(merged.Contents{Services: services, Overrides: &f.overrides}))
 	return p
 }
 
@@ -97,7 +122,18 @@ func TestCatalogTextStaysTextInEveryView(t *testing.T) {
 	pool := explain.Pool{Target: route.To[1], Access: &explain.Ruling{Rule: x}, Instances: []explain.Instance{{Service: x, ID: x, Node: x, Address: x, Dialled: []string{x, x}, Reason: x}}}
 	caller, service := explain.Caller{From: x, Ruling: explain.Ruling{Rule: x, Partly: true}, Via: xs}, registered(x, x+"2")
 	service.Backends = []merged.Backend{{Fleet: x, Endpoints: service.Endpoints}}
+	report, drain := reportOf(flow(x, x+"2", 2, 1), flow(x+"3", x, 2, 1)), override.Override{Target: override.Target{Kind: override.Drain, Instance: x, Node: x}, Reason: x}
+	report.Failures = []traffic.Failure{{
+		FailureKey: traffic.FailureKey{Caller: traffic.Caller{Kind: x, Name: x}, Route: x, Service: x, Cause: x},
+		Samples:    []traffic.Sample{{Method: x, Host: x, Path: x, Instance: x, Peer: x, Detail: x}},
+	}}
+	failed := []explain.FailedRequest{{From: x, Route: x, Method: x, Host: x, Path: x, Instance: x, Reason: x}}
+	service.Endpoints[0].Drain = &drain
 	p := (&fixture{
+		traffic: report, overrides: override.State{
+			Active:  []override.Override{{Target: override.Target{Kind: override.Freeze}, Reason: x}, drain},
+			Waiting: []override.Waiting{{Subject: x, Service: x, Change: x}, {Subject: x, Change: x}},
+		},
 		services: []*merged.Service{service}, routes: []explain.Route{route},
 		status: admin.Status{Problems: problems, Sources: []watch.SourceStatus{{Name: x, Error: x, Held: 1, Restored: true}}, Proxies: []admin.Proxy{{
 			ProxyStatus:  xds.ProxyStatus{ID: x, Node: x, Service: x, Gateway: x, ClientVersion: x, State: "rejected", Reason: x},
@@ -107,13 +143,13 @@ func TestCatalogTextStaysTextInEveryView(t *testing.T) {
 			Summary: x, Notes: xs, Problems: problems, Call: &explain.Call{Caller: caller, To: pool, Onward: []explain.Pool{pool}},
 			Service: &explain.Service{Pool: pool, Backends: []explain.Pool{pool}, Routes: []explain.Route{route}, Callers: []explain.Caller{caller}},
 			Request: &explain.Request{Arrivals: []explain.Arrival{
-				{Gateway: x, Route: &route, Steps: xs, Host: x, Path: x, Pools: []explain.Pool{pool}, Losers: []explain.Loser{{Route: route, Why: x}}, MoreLosers: 1, Notes: xs},
+				{Gateway: x, Route: &route, Steps: xs, Host: x, Path: x, Pools: []explain.Pool{pool}, Losers: []explain.Loser{{Route: route, Why: x}}, MoreLosers: 1, Notes: xs, Failures: failed},
 				{Stop: &explain.Stop{Location: x, Reason: x}},
 			}},
 		},
 	}).page()
 	for _, v := range views {
-		expect(t, p, link(v.View, "q", x, "name", x, "header", x, "method", x, "only", x), html.EscapeString(x), "!<img", "!ZgotmplZ")
+		expect(t, p, link(v.View, "q", x, "name", x, "header", x, "method", x, "only", x, "gateway", x, "route", x), html.EscapeString(x), "!<img", "!ZgotmplZ")
 		expect(t, p, link(v.View), "!<img", "!ZgotmplZ")
 	}
 	if body := get(t, p, "?view=%3Cimg", http.StatusNotFound); !strings.Contains(body, "&lt;img") {
@@ -149,10 +185,25 @@ func TestTroubleIsToldFromIdleness(t *testing.T) {
 	p := (&fixture{services: []*merged.Service{down, client, registered("fine"), registered("mistaken")}, status: admin.Status{
 		Problems: []catalog.Problem{{About: catalog.Subject{Kind: catalog.SubjectService, Name: "mistaken", Origin: "catalog.yaml:3"}}},
 	}}).page()
-	expect(t, p, "", "1 service with no instance serving", "1 error", "not registered", "!No problems")
+	expect(t, p, "", "2 services failing", "2 calls broken", "1 error", "not registered", "!No problems")
 	expect(t, p, "?view=services&only=trouble", "name=down", "name=mistaken", "!name=client", "!name=fine")
 	expect(t, p, "?view=service&name=fien", "not registered", "name=fine")
-	expect(t, (&fixture{services: []*merged.Service{registered("fine")}}).page(), "", "No problems")
+}
+
+func TestOnlyRequestsThatSucceedAreGreen(t *testing.T) {
+	services := []*merged.Service{registered("web", "api"), registered("api")}
+	for _, v := range views {
+		expect(t, (&fixture{services: services, routes: []explain.Route{routeTo("web")}}).page(), link(v.View, "name", "api"), `!pill good`, `!verdict good`, `!box good`, `!arrow good`)
+	}
+	expect(t, (&fixture{services: services}).page(), "", "no traffic seen")
+	expect(t, (&fixture{services: services, traffic: reportOf(flow("web", "api", 120, 0))}).page(), "", ">No problems<", "web calls api: healthy, 2/s")
+	expect(t, (&fixture{services: services, traffic: reportOf(flow("web", "api", 120, 60))}).page(), "", "1 service degraded", "degraded, 2/s, 50% errors")
+	expect(t, (&fixture{services: services, traffic: reportOf(flow("web", "api", 120, 120))}).page(), "", "1 service failing", "1 call broken")
+}
+
+func TestACallThatNothingDeclaresIsDrawnByItsTraffic(t *testing.T) {
+	p := (&fixture{services: []*merged.Service{registered("web"), registered("api")}, traffic: reportOf(flow("web", "api", 60, 0))}).page()
+	expect(t, p, "?view=map", "web calls api: healthy, 1/s")
 }
 
 func TestNotKnowingDiffersFromEmpty(t *testing.T) {
@@ -165,7 +216,7 @@ func TestNotKnowingDiffersFromEmpty(t *testing.T) {
 func TestVisitorsShareAValueForLongerTheMoreItCosts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var s briefCache[int]
-		if _, err := s.get(func() (int, error) { return 0, errors.New("failed") }); err == nil {
+		if _, err := s.get(snapshotLifetime, func() (int, error) { return 0, errors.New("failed") }); err == nil {
 			t.Error("a failure is lost")
 		}
 		builds := 0
@@ -174,7 +225,7 @@ func TestVisitorsShareAValueForLongerTheMoreItCosts(t *testing.T) {
 			want int
 		}{{0, 1}, {3 * time.Second, 1}, {2 * time.Second, 2}} {
 			time.Sleep(step.wait)
-			got, err := s.get(func() (int, error) {
+			got, err := s.get(snapshotLifetime, func() (int, error) {
 				time.Sleep(time.Second)
 				builds++
 				return builds, nil

@@ -3,15 +3,15 @@ package page
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"strings"
+	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/traffic"
 )
 
 // when returns a word if a condition holds, and otherwise "".
@@ -28,8 +28,9 @@ type service struct {
 	Name                               string
 	Serving, Routes, Callers, Problems int
 	Upstreams                          []string
-	// ProblemTone is that of its worst problem.
-	ProblemTone tone
+	reported
+	// problemTone is that of its worst problem.
+	problemTone tone
 
 	instances []*instance
 	tags      []string
@@ -40,28 +41,48 @@ func (s *service) Size() int { return len(s.instances) }
 
 // State rates the service. Having no instance serving is bad only if something would dial it, or an instance is failing.
 func (s *service) State() state {
-	failing := func(i *instance) bool { return i.Health == catalog.Critical }
-	switch {
-	case s.Serving == 0 && (s.Routes+s.Callers > 0 || slices.ContainsFunc(s.instances, failing)):
+	has := func(test func(*instance) bool) bool { return slices.ContainsFunc(s.instances, test) }
+	switch seen := s.state(); {
+	case s.Serving == 0 && (s.Routes+s.Callers > 0 || has(func(i *instance) bool { return i.Health == catalog.Critical })):
 		return state{Tone: bad, Label: "nothing serving"}
+	case s.Serving > 0 && !has(func(i *instance) bool { return i.Serving() && i.verdict.State != explain.StateFailing }):
+		return reportedState(explain.StateFailing)
+	case seen.Tone.troubled():
+		return seen
+	case has(func(i *instance) bool { return i.Serving() && i.State().Tone.troubled() }):
+		return reportedState(explain.StateDegraded)
 	case s.Problems > 0:
-		return state{Tone: warn, Label: plural(s.Problems, "problem")}
+		return state{Tone: s.problemTone, Label: plural(s.Problems, "problem")}
 	case s.Serving == 0:
 		return state{Tone: idle, Label: "not in use"}
-	case s.Serving < s.Size():
+	case has(func(i *instance) bool { return i.State().Tone.troubled() }):
 		return state{Tone: warn, Label: "partly serving"}
+	default:
+		return seen
 	}
-	return state{Tone: good, Label: "serving"}
+}
+
+// Traits are the few words that say what kind of service it is.
+func (s *service) Traits() []string {
+	traits := []string{string(s.Protocol), when(s.Meshed, "mesh"), kindName(string(s.Gateway))}
+	return slices.DeleteFunc(traits, func(trait string) bool { return trait == "" })
+}
+
+// kindName returns a kind of proxy as people say it: "mesh gateway" for "mesh-gateway".
+func kindName(kind string) string {
+	return strings.Replace(strings.ReplaceAll(kind, "-", " "), "api ", "API ", 1)
 }
 
 func (s *service) words() []string {
-	return append([]string{s.Name, s.State().Label, s.Source, string(s.Protocol), when(s.Meshed, "mesh")}, s.Tags()...)
+	return slices.Concat([]string{s.Name, s.State().Label, s.Source}, s.Traits(), s.Tags())
 }
 
 // instance is an instance of a service.
 type instance struct {
 	*merged.Endpoint
 	Service string
+	Load    *load
+	verdict explain.Verdict
 	// sharedTags are its service's. They and ownTags are as registered, and may hold secrets.
 	sharedTags, ownTags []string
 }
@@ -78,15 +99,38 @@ func (i *instance) State() state {
 	switch {
 	case i.Own:
 		return state{Tone: idle, Label: "this server"}
+	case i.Drain != nil && !i.Serving():
+		return state{Tone: warn, Label: "drained"}
 	case !i.Serving() && i.Health == catalog.Critical:
-		return state{Tone: bad, Label: "no traffic"}
+		return state{bad, "no traffic", i.CheckOutput}
 	case !i.Serving():
-		return state{Tone: warn, Label: "no traffic"}
-	case i.Standby:
-		return state{Tone: idle, Label: "standby"}
+		return state{warn, "no traffic", i.CheckOutput}
 	}
-	return state{Tone: good, Label: "serving"}
+	return servingState(&i.verdict, i.Standby)
 }
+
+// servingState returns the state of an instance that is offered to proxies, by their verdict on it. That may be nil.
+func servingState(verdict *explain.Verdict, standby bool) state {
+	verdict = cmp.Or(verdict, &explain.Verdict{})
+	s := reportedState(verdict.State)
+	if s.Tone.troubled() {
+		s.Detail = verdict.Reason
+	} else if standby {
+		s.Label = "standby"
+	}
+	return s
+}
+
+// explainedState returns the state of an instance in an answer of explain.
+func explainedState(i explain.Instance) state {
+	if !i.Serving {
+		return state{Tone: bad, Label: "no traffic"}
+	}
+	return servingState(i.Envoy, i.Standby)
+}
+
+// Explanation says how its catalog rates it, and why it gets traffic at its address or none.
+func (i *instance) Explanation() string { return string(i.Health) + " · " + i.Why(time.Now()) }
 
 // Places are the addresses of its sidecar and of Envoy's check, each with its purpose.
 func (i *instance) Places() (places []string) {
@@ -101,47 +145,28 @@ func (i *instance) Places() (places []string) {
 
 func (i *instance) words() []string {
 	s := i.State()
-	words := []string{i.ID, s.Label, s.Detail, i.Service, i.Node, i.Source, i.Address.String(), string(i.Health), i.Reason, when(i.Canary, "canary")}
+	words := []string{i.ID, s.Label, s.Detail, i.Service, i.Node, i.Source, i.Address.String(), i.Explanation(), when(i.Canary, "canary")}
 	return slices.Concat(words, i.Places(), i.Tags())
 }
 
-// route is one match of a route, on one listener.
-type route struct{ explain.Route }
-
-func (r route) State() state {
-	switch {
-	case !r.Served:
-		return state{bad, "not served", r.Reason}
-	case r.Reason != "":
-		return state{bad, "not forwarding", r.Reason}
-	}
-	return state{Tone: good, Label: "served"}
-}
-
-// destinations returns the services that the route leads to, sorted.
-func (r route) destinations() []string {
-	return lists.SortedSet(lists.FlatMap(r.To, func(target explain.Target) []string { return target.Services }))
-}
-
-func (r route) words() []string {
-	s := r.State()
-	words := []string{
-		r.Match, s.Label, s.Detail, r.Name, r.Protocol, r.Gateway, r.Listener, r.Origin.Service, r.Origin.Tags, originOf(r.Origin),
-		when(r.Priority != 0, "priority "+strconv.FormatInt(r.Priority, 10)),
-	}
-	for _, target := range r.To {
-		words = append(words, target.Name, when(target.Weight != 0, "weight "+strconv.Itoa(int(target.Weight))))
-	}
-	return append(words, r.destinations()...)
-}
-
-// originOf says where the tags of a route are.
-func originOf(origin explain.Origin) string {
-	return when(origin.Service != "", "on "+origin.Service+", ") + "from " + origin.Source
-}
-
 // proxy is a connected proxy.
-type proxy struct{ admin.Proxy }
+type proxy struct {
+	admin.Proxy
+	reports traffic.Proxy
+}
+
+// Reports says how much the proxy tells of its traffic.
+func (p proxy) Reports() state {
+	switch {
+	case p.reports.Reporting && p.reports.Level == traffic.Full:
+		return state{Tone: good, Label: "reports"}
+	case p.reports.Reporting:
+		return state{good, "reports counts", "no latency or verdicts"}
+	case p.reports.Level == traffic.Basic || p.reports.Level == traffic.Full:
+		return state{idle, "unknown", "no report has come here"}
+	}
+	return state{idle, "unknown", "it does not report"}
+}
 
 func (p proxy) State() state {
 	s := state{good, p.Proxy.State + when(p.NeedsRestart, ", needs restart"), p.Reason}
@@ -155,7 +180,7 @@ func (p proxy) State() state {
 
 // Role is its kind, such as "mesh gateway", and its credential.
 func (p proxy) Role() string {
-	return strings.ReplaceAll(p.Kind, "-", " ") + when(p.Credential != "", ", by "+p.Credential)
+	return kindName(p.Kind) + when(p.Credential != "", ", by "+p.Credential)
 }
 
 // RestartLines say what a restart would change, and then how to do it.
@@ -171,7 +196,7 @@ func (p proxy) RestartLines() (lines []string) {
 
 func (p proxy) words() []string {
 	words := []string{p.ID, p.State().Label, p.Reason, p.Kind, p.Role(), p.Node, p.Service, p.Gateway, p.Address, p.ClientVersion, p.Protocol}
-	return append(words, p.RestartLines()...)
+	return slices.Concat(words, p.RestartLines(), []string{p.Reports().Label, p.Reports().Detail})
 }
 
 // problem is a problem and the service that it is about.

@@ -23,17 +23,29 @@ type snapshot struct {
 	// Ready is false while there is no catalog, which differs from an empty one.
 	Ready   bool
 	Sources []watch.SourceStatus
-	Tally   struct{ Services, Instances, Routes, Proxies, Problems tally }
+	Tally   struct{ Services, Instances, Routes, Proxies, Problems, Calls, Failures, Overrides, Waiting tally }
+	// Coverage says which proxies the traffic is of.
+	Coverage string
+	// Freeze is nil unless there is one.
+	Freeze *activeOverride
 
 	services  []*service
 	instances []*instance
 	routes    []route
 	proxies   []proxy
 	problems  []problem
+	failures  []failure
+	overrides []activeOverride
+	waiting   []waitingChange
 	changes   []change
 	// byName also has a pool under the names of its members.
 	byName map[string]*service
 	graph  *graph
+
+	reports      *explain.Reports
+	total        *load
+	byRoute      map[routeKey]reported
+	failedRoutes map[routeKey]bool
 }
 
 func (p *Page) takeSnapshot(ctx context.Context) (*snapshot, error) {
@@ -41,25 +53,27 @@ func (p *Page) takeSnapshot(ctx context.Context) (*snapshot, error) {
 	if err != nil && !errors.Is(err, admin.ErrNotReady) {
 		return nil, err
 	}
-	snap := &snapshot{Ready: err == nil, routes: routesOf(routes), byName: map[string]*service{}}
+	snap := &snapshot{Ready: err == nil, byName: map[string]*service{}}
 	status, err := p.inspector.Status(ctx)
 	if err != nil {
 		return nil, err
 	}
 	snap.Sources = status.Sources
-	snap.proxies = lists.Map(status.Proxies, func(p admin.Proxy) proxy { return proxy{p} })
+	snap.proxies = lists.Map(status.Proxies, func(p admin.Proxy) proxy { return proxy{Proxy: p} })
 	snap.changes = lists.Map(p.journal.Entries(), func(e journal.Entry) change { return change{e} })
 	snap.addServices(p.catalog.Services())
 	snap.addTags(p.catalog)
 	snap.addProblems(status.Problems)
+	snap.addOverrides(p.catalog.Overrides())
+	snap.reports = p.inspector.Reports()
+	snap.addReports(snap.reports)
+	snap.routes = snap.RoutesOf(routes)
 	snap.addCalls(p.inspector.Survey())
+	snap.Tally.Calls, snap.Tally.Failures = tallyOf(snap.graph.calls), tallyOf(snap.failures)
+	snap.Tally.Overrides, snap.Tally.Waiting = tallyOf(snap.overrides), tallyOf(snap.waiting)
 	snap.Tally.Services, snap.Tally.Instances = tallyOf(snap.services), tallyOf(snap.instances)
 	snap.Tally.Routes, snap.Tally.Proxies, snap.Tally.Problems = tallyOf(snap.routes), tallyOf(snap.proxies), tallyOf(snap.problems)
 	return snap, nil
-}
-
-func routesOf(all []explain.Route) []route {
-	return lists.Map(all, func(r explain.Route) route { return route{Route: r} })
 }
 
 func (snap *snapshot) addServices(all []*merged.Service) {
@@ -93,8 +107,8 @@ func (snap *snapshot) addProblems(all []catalog.Problem) {
 		if s := snap.byName[found.About.Name]; s != nil && found.About.Kind == catalog.SubjectService {
 			p.Service, p.Place = s.Name, placeIn(s, found)
 			s.Problems++
-			if s.ProblemTone != bad {
-				s.ProblemTone = severityTone(found.Severity)
+			if s.problemTone != bad {
+				s.problemTone = severityTone(found.Severity)
 			}
 		}
 		snap.problems = append(snap.problems, p)
@@ -115,7 +129,7 @@ func placeIn(s *service, p catalog.Problem) string {
 }
 
 const (
-	minLifetime = 500 * time.Millisecond
+	snapshotLifetime = 500 * time.Millisecond
 	// lifetimePerCost times the time that building took is a value's lifetime. It bounds the share of a core that building takes.
 	lifetimePerCost = 4
 )
@@ -127,7 +141,8 @@ type briefCache[T comparable] struct {
 	value T
 }
 
-func (c *briefCache[T]) get(build func() (T, error)) (T, error) {
+// get returns the value, which it builds if there is none. That is then kept for minLifetime at least.
+func (c *briefCache[T]) get(minLifetime time.Duration, build func() (T, error)) (T, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var none T

@@ -1,13 +1,12 @@
 package page
 
 import (
-	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/lists"
-	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/text/suggest"
 )
@@ -16,7 +15,6 @@ import (
 
 func (v *visit) Services() listing[*service]   { return filtered(v, v.services) }
 func (v *visit) Instances() listing[*instance] { return filtered(v, v.instances) }
-func (v *visit) Routes() listing[route]        { return filtered(v, v.routes) }
 func (v *visit) Proxies() listing[proxy]       { return filtered(v, v.proxies) }
 func (v *visit) Problems() listing[problem]    { return filtered(v, v.problems) }
 func (v *visit) Changes() listing[change]      { return filtered(v, v.changes) }
@@ -36,20 +34,28 @@ type excerpts struct {
 	Routes    listing[route]
 	Proxies   listing[proxy]
 	Problems  listing[problem]
+	Failures  listing[failure]
+	Overrides listing[activeOverride]
 	Changes   listing[change]
 }
 
-// Search returns an excerpt of the matches in every list.
+// Search returns an excerpt of the matches in every list but that of routes.
 func (v *visit) Search() excerpts {
 	return excerpts{
-		found(v, "services", v.services), found(v, "instances", v.instances), found(v, "routes", v.routes),
-		found(v, "proxies", v.proxies), found(v, "problems", v.problems), found(v, "changes", v.changes),
+		Services: found(v, "services", v.services), Instances: found(v, "instances", v.instances), Proxies: found(v, "proxies", v.proxies),
+		Problems: found(v, "problems", v.problems), Failures: found(v, "failures", v.failures),
+		Overrides: found(v, "overrides", v.overrides), Changes: found(v, "changes", v.changes),
 	}
 }
 
-// Latest returns the first problems and changes, for the overview.
+// Latest returns the first rows of the lists that the overview has.
 func (v *visit) Latest() excerpts {
-	return excerpts{Problems: excerpt(v.problems, link("problems")), Changes: excerpt(v.changes, link("changes"))}
+	overrides := excerpt(v.overrides, link("overrides"))
+	overrides.Commands = v.Commands
+	return excerpts{
+		Problems: excerpt(v.problems, link("problems")), Failures: excerpt(v.failures, link("failures")),
+		Overrides: overrides, Changes: excerpt(v.changes, link("changes")),
+	}
 }
 
 // concern is a line at the top of the overview.
@@ -58,7 +64,7 @@ type concern struct {
 	Text, Link string
 }
 
-// Concerns lists what needs a look, the worst first.
+// Concerns lists what needs a look, the worst first. With nothing to list, it says how much is known.
 func (v *visit) Concerns() (concerns []concern) {
 	for _, s := range v.Sources {
 		if s.Error != "" {
@@ -73,13 +79,24 @@ func (v *visit) Concerns() (concerns []concern) {
 			concerns = append(concerns, concern{t, plural(number, noun) + rest, link(view, "only", "trouble")})
 		}
 	}
-	count(bad, v.Tally.Services.Bad, "service", " with no instance serving", "services")
+	count(bad, v.Tally.Services.Bad, "service", " failing", "services")
 	count(bad, v.Tally.Proxies.Bad, "proxy", " with a rejected update", "proxies")
-	count(bad, v.Tally.Routes.Bad, "route", " not forwarding", "routes")
+	count(bad, v.Tally.Routes.Bad, "route", " failing", "routes")
+	count(bad, v.Tally.Calls.Bad, "call", " broken", "calls")
 	count(bad, v.Tally.Problems.Bad, "error", "", "problems")
+	count(warn, len(lists.Filter(v.services, func(s *service) bool { return s.State() == reportedState(explain.StateDegraded) })), "service", " degraded", "services")
 	count(warn, len(lists.Filter(v.proxies, func(p proxy) bool { return p.NeedsRestart })), "proxy", " to restart", "proxies")
 	count(warn, v.Tally.Problems.Warn, "warning", "", "problems")
-	return concerns
+	count(warn, v.Tally.Overrides.All, "override", "", "overrides")
+	switch {
+	case len(concerns) > 0 || !v.Ready:
+		return concerns
+	case v.Tally.Failures.Bad > 0:
+		return []concern{{warn, "Some requests fail", link("failures", "only", "trouble")}}
+	case v.total == nil:
+		return []concern{{idle, "No problems known, and no traffic seen", link("proxies")}}
+	}
+	return []concern{{good, "No problems", link("problems")}}
 }
 
 // serviceDetails is all that is known of one service.
@@ -88,6 +105,17 @@ type serviceDetails struct {
 	Service     *service
 	Explanation *explanation
 	Backends    []backend
+	Waiting     listing[waitingChange]
+}
+
+// Tone is the colour of the service's headline: the worse of its own state and that of the explanation.
+func (d *serviceDetails) Tone() tone {
+	own, explained := d.Service.State().Tone, d.Explanation.Tone()
+	// An explanation fails for a service that nothing leads to, which is no fault.
+	if explained.urgency() > own.urgency() && d.Service.Routes+d.Service.Callers > 0 {
+		return explained
+	}
+	return own
 }
 
 // backend is a pool that another tool's tags put a service's instances in.
@@ -110,11 +138,15 @@ func (v *visit) ServiceDetails() *serviceDetails {
 	d.Proxies = excerpt(lists.Filter(v.proxies, func(p proxy) bool { return v.byName[p.Service] == s }), link("proxies", "q", s.Name))
 	d.Problems = excerpt(lists.Filter(v.problems, func(p problem) bool { return p.Service == s.Name }), link("problems", "q", s.Name))
 	d.Changes = excerpt(lists.Filter(v.changes, func(c change) bool { return c.Service == s.Name }), link("changes", "q", s.Name))
+	d.Failures = excerpt(lists.Filter(v.failures, func(f failure) bool { return v.byName[f.Service] == s }), link("failures", "q", s.Name))
+	d.Waiting = excerpt(lists.Filter(v.waiting, func(w waitingChange) bool { return w.Service == s.Name }), link("overrides", "q", s.Name))
 	for _, b := range s.Backends {
 		// A backend that only repeats the list of instances is left out.
 		same := func(e merged.Endpoint, i *instance) bool { return e.ID == i.ID && slices.Equal(e.Dial, i.Dial) }
 		if !slices.EqualFunc(b.Endpoints, s.instances, same) {
 			instances := excerpt(instancesOf(s.Name, b.Endpoints), link("explain", "q", s.Name))
+			instances.Commands = v.Commands
+			s.judge(v.reports, instances.Rows)
 			d.Backends = append(d.Backends, backend{b.Name.String(), b.Fleet, instances})
 		}
 	}
@@ -135,10 +167,10 @@ type entry struct {
 	Remark string
 }
 
-// Tone is the colour of the entry's count. Most lists always have something in trouble, so only that of problems stands out.
+// Tone is the colour of the entry's count. Most lists always have something in trouble, so only a count of troubles stands out.
 func (e entry) Tone() tone {
 	switch {
-	case e.View != "problems":
+	case e.Remark != "" || e.Tally.Troubled() == 0:
 		return idle
 	case e.Tally.Bad > 0:
 		return bad
@@ -150,17 +182,24 @@ func (e entry) Tone() tone {
 func (v *visit) Tiles() []entry {
 	return []entry{
 		{"services", "Services", v.Tally.Services, "in trouble"},
-		{"instances", "Instances", v.Tally.Instances, "not serving"},
-		{"routes", "Routes", v.Tally.Routes, "not forwarding"},
+		{"instances", "Instances", v.Tally.Instances, "in trouble"},
+		{"routes", "Routes", v.Tally.Routes, "in trouble"},
 		{"proxies", "Proxies", v.Tally.Proxies, "not up to date"},
 	}
 }
 
 // Menu returns the lines of the menu.
 func (v *visit) Menu() []entry {
-	return append(append([]entry{{View: "overview", Label: "Overview"}}, v.Tiles()...),
-		entry{View: "problems", Label: "Problems", Tally: v.Tally.Problems},
-		entry{View: "map", Label: "Map"}, entry{View: "explain", Label: "Explain"}, entry{View: "changes", Label: "Changes"})
+	ongoing := v.Tally.Failures
+	ongoing.All = ongoing.Troubled()
+	return slices.Concat([]entry{{View: "overview", Label: "Overview"}}, v.Tiles(), []entry{
+		{View: "problems", Label: "Problems", Tally: v.Tally.Problems},
+		{View: "failures", Label: "Failures", Tally: ongoing},
+		{View: "map", Label: "Map"},
+		{View: "explain", Label: "Explain"},
+		{View: "overrides", Label: "Overrides", Tally: v.Tally.Overrides},
+		{View: "changes", Label: "Changes"},
+	})
 }
 
 // explanation is an answer, or why there is none.
@@ -168,6 +207,9 @@ type explanation struct {
 	explain.Answer
 	Err error
 }
+
+// Tone is the colour of the headline.
+func (e *explanation) Tone() tone { return reportedState(e.State).Tone }
 
 // Explanation answers the question in the query. It returns nil if there is none.
 func (v *visit) Explanation() *explanation {
@@ -187,41 +229,17 @@ func (v *visit) explain(question explain.Question) *explanation {
 	return &explanation{Answer: *answer}
 }
 
+// AllGateways links to the same question, with no gateway named.
+func (v *visit) AllGateways() string {
+	query := maps.Clone(v.query)
+	query.Del("gateway")
+	query.Del("listener")
+	return "?" + query.Encode()
+}
+
 // Asked and Headers are parts of the question, each as it is typed into one box.
 func (v *visit) Asked() string   { return strings.Join(v.query["q"], " ") }
 func (v *visit) Headers() string { return strings.Join(v.query["header"], "\n") }
-
-// Link explains a request for the route. It is empty if the route matches on more than a host and a path.
-func (r route) Link() string {
-	if !r.Served || r.Protocol != "http" || strings.ContainsAny(r.Match, "* ") {
-		return ""
-	}
-	return link("explain", "q", r.Match, "gateway", r.Gateway, "listener", r.Listener)
-}
-
-// completeURL gives the question of a [route.Link] the scheme and the port of its listener.
-func (v *visit) completeURL() {
-	if v.Param("listener") == "" || !v.Ready {
-		return
-	}
-	host, path, _ := strings.Cut(v.Param("q"), "/")
-	for _, f := range v.page.inspector.Survey().Fleets() {
-		for _, listener := range f.OpenListeners {
-			if f.Name == v.Param("gateway") && listener.Name == v.Param("listener") {
-				scheme := fleet.HTTP
-				if listener.ServesTLS() && (!listener.ServesPlainHTTP() || takesTLS(f, listener.Name, v.Param("q"))) {
-					scheme = fleet.HTTPS
-				}
-				v.query.Set("q", fmt.Sprintf("%s://%s:%d/%s", scheme, host, listener.Address.Port(), path))
-			}
-		}
-	}
-}
-
-// takesTLS reports whether a listener has a route with some match for requests over TLS.
-func takesTLS(f explain.Fleet, listener, match string) bool {
-	return slices.ContainsFunc(f.PlannedRoutes, func(r *explain.PlannedRoute) bool { return r.Listener == listener && r.Match == match && r.OverTLS })
-}
 
 type example struct{ Text, Link string }
 

@@ -187,7 +187,7 @@ func (out *summary) instance(was, is *merged.Endpoint) {
 		out.addf("%s is in its catalog's sight again", is.ID)
 	case !was.Equal(is):
 		// Whether an instance stands by follows from what happens to the others, which have their own lines.
-		out.changed(is.ID, changedSettings(was, is, "Reason", "Unseen", "Standby"))
+		out.changed(is.ID, changedSettings(was, is, "Reason", "Unseen", "Standby", "Fault", "CheckOutput"))
 	}
 }
 

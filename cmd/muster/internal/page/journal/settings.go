@@ -59,7 +59,7 @@ func (out *summary) settings(before, after *merged.Service) {
 // otherSettings names what changed of a service and has no line of its own. Seniority only follows from the instances.
 func (out *summary) otherSettings(before, after *merged.Service) {
 	out.changed("settings", changedSettings(before, after,
-		"Source", "Protocol", "Meshed", "Seniority", "Endpoints", "Routes", "TCPRoutes", "Middlewares", "Backends", "Sidecars", "Problems"))
+		"Source", "Protocol", "Meshed", "Seniority", "Endpoints", "Routes", "TCPRoutes", "Middlewares", "Backends", "Sidecars", "Problems", "Dropped"))
 }
 
 // sidecars names what changed of the sidecars that were there before.
