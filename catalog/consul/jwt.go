@@ -151,6 +151,10 @@ func (r reporter) keyServer(wire *api.RemoteJWKS) (server mesh.KeyServer, err er
 		return server, errors.New("CaCertificateProviderInstance is not supported, as Envoy does not implement it")
 	}
 	server.Address, server.TLS, err = keyServerAddress(wire.URI)
+	if server.TLS && server.CA+server.CAFile+server.CAVariable == "" {
+		r.warning("it has no TrustedCA, so its key server must have a certificate that the proxies' system trusts; Consul's proxies verify none",
+			"set JWKSCluster.TLSCertificates.TrustedCA")
+	}
 	return server, err
 }
 
