@@ -158,7 +158,7 @@ func TestConnectMesh(t *testing.T) {
 		m.intend(t, "signed", "api", needsJWT)
 		m.server.AwaitProblem(t, "far", "no mesh gateway is registered")
 		result := rig.Muster("check", "--consul", m.relay).With("CONSUL_HTTP_TOKEN=" + m.own.SecretID).Run(t)
-		for _, want := range []string{"no mesh gateway is registered", "a JWT from issuer"} {
+		for _, want := range []string{"no mesh gateway is registered", "a JWT from issuer", "cut it after 15 s", "muster_stats_names"} {
 			if result.Code != 1 || !strings.Contains(result.Stdout, want) {
 				t.Errorf("muster check lacks %q: %+v", want, result)
 			}

@@ -34,6 +34,11 @@ func clusterJSON(name string, port int) string {
 		name, port)
 }
 
+// tracingJSON samples every request, and exports to a port where nothing listens.
+const tracingJSON = `{"@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager.Tracing", ` +
+	`"provider": {"name": "otel", "typed_config": {"@type": "type.googleapis.com/envoy.config.trace.v3.OpenTelemetryConfig", ` +
+	`"service_name": "web", "grpc_service": {"google_grpc": {"target_uri": "127.0.0.1:4317", "stat_prefix": "otel"}}}}}`
+
 const apiUnderConsul = "api.default.dc1.internal.11111111-2222-3333-4444-555555555555.consul"
 
 func TestParityEnvoyJSON(t *testing.T) {
@@ -44,15 +49,19 @@ func TestParityEnvoyJSON(t *testing.T) {
 		Services: fmt.Sprintf(`
 - Name: web
   Port: 8000
-  Connect: {SidecarService: {Port: 21000, Proxy: {Upstreams: [
+  Connect: {SidecarService: {Port: 21000, Proxy: {Config: {envoy_listener_tracing_json: %q}, Upstreams: [
+    {DestinationName: traced, LocalBindPort: 9003},
     {DestinationName: api, LocalBindPort: 9001, Config: {envoy_listener_json: %q}},
     {DestinationName: db, LocalBindPort: 9002, Config: {envoy_cluster_json: %q}}]}}}
 - {Name: api, Port: 8001, Connect: {SidecarService: {Port: 21001, Proxy: {Config: {envoy_public_listener_json: %q, envoy_local_cluster_json: %q}}}}}
-- {Name: db, Port: 8002, Connect: {SidecarService: {Port: 21002, Proxy: {Config: {bind_port: 21102}}}}}`,
-			listenerJSON(9101, "caller", apiUnderConsul), clusterJSON(strings.Replace(apiUnderConsul, "api", "db", 1), 21102),
+- {Name: db, Port: 8002, Connect: {SidecarService: {Port: 21002, Proxy: {Config: {bind_port: 21102}}}}}
+- {Name: mistaken, Port: 8003, Connect: {SidecarService: {Port: 21003, Proxy: {Config: {envoy_public_listener_json: '{"adress": {}}'}}}}}`,
+			tracingJSON, listenerJSON(9101, "caller", apiUnderConsul), clusterJSON(strings.Replace(apiUnderConsul, "api", "db", 1), 21102),
 			listenerJSON(21001, "callee", "local_app"), clusterJSON("local_app", 8101)),
 		Entries: `
 - {Kind: service-defaults, Name: api, Protocol: http}
+- {Kind: service-defaults, Name: traced, Protocol: http}
+- {Kind: service-resolver, Name: traced, Redirect: {Service: api}}
 - {Kind: service-intentions, Name: api, Sources: [{Name: web, Permissions: [{Action: deny, HTTP: {PathPrefix: /admin}}]}]}`,
 		Proxies: []parity.Proxy{{ID: "web-sidecar-proxy"}, {ID: "api-sidecar-proxy", Far: true}, {ID: "db-sidecar-proxy", Far: true}},
 		Probes: []parity.Probe{
@@ -62,7 +71,12 @@ func TestParityEnvoyJSON(t *testing.T) {
 			{Name: "mTLS on the public listener", Request: local(21001), Want: "refused"},
 			{Name: "the port that the listener replaces", Request: local(9001), Want: "refused"},
 			{Name: "an upstream's cluster, with mTLS", Request: local(9002), Want: "200 db /"},
+			{Name: "a listener's tracing", Want: "200 sampled: true", Observe: func(*parity.World) string {
+				response, _ := local(9003).Try() // With no answer, the status is 0.
+				return fmt.Sprint(response.Status, " sampled: ", strings.HasSuffix(response.Saw("Traceparent"), "-01"))
+			}},
 		},
+		Problems: []string{`envoy_public_listener_json is not valid: unknown field "adress"`},
 	})
 }
 

@@ -73,6 +73,9 @@ func (s *randomSite) changeServices(t *rapid.T) randomCatalog {
 		for _, caller := range rapid.SliceOfNDistinct(callerNames, 0, 2, rapid.ID).Draw(t, "allowed") {
 			inbound.Callers.List = append(inbound.Callers.List, named(caller))
 		}
+		if rapid.Bool().Draw(t, "observed") {
+			service.Sidecars[0].Observability = &merged.Observability{Logged: rapid.Bool().Draw(t, "logged"), ConsulStats: rapid.Bool().Draw(t, "Consul's names")}
+		}
 		changed[service.Name] = service
 	}
 	for _, name := range rapid.SliceOfN(backendNames, 0, 3).Draw(t, "services") {
@@ -94,11 +97,18 @@ func drawMesh(t *rapid.T) mesh.State {
 		Known: rapid.IntRange(0, 5).Draw(t, "unread") < 5, Default: rapid.SampledFrom([]mesh.Policy{mesh.Allow, mesh.Deny}).Draw(t, "policy"),
 		Intentions: map[string][]mesh.Intention{},
 	}
+	if host := rapid.SampledFrom([]string{"", "a.test", "b.test"}).Draw(t, "key server"); host != "" {
+		server := mesh.KeyServer{URL: "http://" + host, Address: catalog.Address{Host: host, Port: 80}}
+		state.Traffic.JWTProviders = map[string]*mesh.JWTProvider{"staff": {Issuer: "staff", Server: server}}
+	}
 	for _, destination := range []string{"web", mesh.Anyone} {
 		for _, source := range slices.Sorted(slices.Values(rapid.SliceOfNDistinct(callerNames, 0, 2, rapid.ID).Draw(t, "sources"))) {
 			intention := mesh.Intention{Source: source, Allows: rapid.Bool().Draw(t, "allows")}
 			if rapid.Bool().Draw(t, "permissions") {
 				intention.Permissions = []mesh.Permission{{Rule: routing.When(routing.PathStartsWith("/x")), Allows: intention.Allows}}
+			}
+			if rapid.Bool().Draw(t, "token") {
+				intention.Tokens = []mesh.TokenRule{{Provider: "staff"}}
 			}
 			state.Access.Intentions[destination] = append(state.Access.Intentions[destination], intention)
 		}

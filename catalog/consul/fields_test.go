@@ -47,7 +47,7 @@ func plainSettings() *settings {
 		return &api.IntentionJWTRequirement{Providers: []*api.IntentionJWTProvider{{Name: "staff", VerifyClaims: []*api.IntentionJWTClaimVerification{claim}}}}
 	}
 	return &settings{
-		Registration: api.AgentService{Kind: api.ServiceKindConnectProxy, ID: "proxy", Service: "api-proxy", Proxy: &api.AgentServiceConnectProxyConfig{
+		Registration: api.AgentService{Kind: api.ServiceKindConnectProxy, ID: "proxy", Service: "api-proxy", Weights: api.AgentWeights{Passing: 1, Warning: 1}, Proxy: &api.AgentServiceConnectProxyConfig{
 			DestinationServiceName: "api", DestinationServiceID: "api-1", Upstreams: []api.Upstream{{DestinationName: "db", Datacenter: "dc2", LocalBindPort: 1}},
 		}},
 		ServiceDefaults: api.ServiceConfigEntry{Name: "api", UpstreamConfig: &api.UpstreamConfiguration{Overrides: []*api.UpstreamConfig{{Name: "db"}}}},
@@ -275,13 +275,14 @@ var withoutEffect = map[string][]string{
 		`^(Router\.Routes\.Destination|Splitter\.Splits)\.(Service|ServiceSubset|Namespace|Partition)$`,
 		`^Resolver\.(DefaultSubset|Redirect\.\w+|Failover\.(Service|ServiceSubset|Namespace|Datacenters|SamenessGroup|Targets\.\w+))$`,
 	},
-	"it repeats what the resolver or the target's other fields say": {`^Target\.(ID|Name|SNI|ConnectTimeout|Subset\.\w+)$`},
+	"it repeats what the entries or the target's other fields say": {`^Target\.(ID|Name|SNI|ConnectTimeout|Subset\.\w+|MeshGateway\.Mode)$`},
 	"it is about peers, partitions or regions, which are reported where they are used": {
 		`^Registration\.PeerName$`, `^Mesh\.Peering\.`, `^Sameness\.(IncludeLocal|Members\.\w+)$`, `Policy\.Regions$`,
 	},
-	"Muster always does it":                       {`\.RetryOnConnectFailure$`, `\.UseSNI$`},
-	"it is what a match with no other test means": {`^Router\.Routes\.Match\.HTTP\.(Header|QueryParam)\.Present$`},
-	"it is for Consul's own xDS server":           {`^Mesh\.ValidateClusters$`},
+	"Muster always does it":                                       {`\.RetryOnConnectFailure$`, `\.UseSNI$`},
+	"it is what a match with no other test means":                 {`^Router\.Routes\.Match\.HTTP\.(Header|QueryParam)\.Present$`},
+	"it is for Consul's own xDS server":                           {`^Mesh\.ValidateClusters$`},
+	"it lets Consul accept defaults that ask for permissive mTLS": {`^Mesh\.AllowEnablingPermissiveMutualTLS$`},
 }
 
 // An upgrade of the client brings a later Consul's fields here.

@@ -144,7 +144,7 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 		return err
 	}
 	r.Problems = append(r.Problems, slices.Concat(credentials.CheckFiles(c), server.CheckDialects(c), s.Problems())...)
-	r.Notes = append(s.LaunchNotes(), server.DialectNotes(c)...)
+	r.Notes = append(s.LaunchNotes(), slices.Concat(s.ConnectNotes(), server.DialectNotes(c))...)
 	return nil
 }
 
