@@ -31,9 +31,9 @@ type randomSite struct {
 
 var (
 	authorities = rapid.SampledFrom([]mesh.Authority{mesh.BuiltIn, mesh.Consul})
-	callerNames = rapid.SampledFrom([]string{"a", "b", "edge", mesh.Anyone})
+	callerNames = rapid.SampledFrom([]string{"a", "b", "edge", "web", mesh.Anyone})
 	generations = rapid.SampledFrom([]string{"1", "2"})
-	siteProxies = []catalog.ProxyIdentity{edge, {Gateway: "inner"}, webProxy}
+	siteProxies = []catalog.ProxyIdentity{edge, {Gateway: "inner"}, webProxy, outProxy}
 )
 
 // change edits one kind of input, or the services and the fleets at once, in the site and in the cache.
@@ -76,13 +76,18 @@ func (s *randomSite) changeServices(t *rapid.T) randomCatalog {
 		if rapid.Bool().Draw(t, "observed") {
 			service.Sidecars[0].Observability = &merged.Observability{Logged: rapid.Bool().Draw(t, "logged"), ConsulStats: rapid.Bool().Draw(t, "Consul's names")}
 		}
+		drawTransparent(t, &service.Sidecars[0])
 		changed[service.Name] = service
+	}
+	if rapid.Bool().Draw(t, "new terminating gateway") {
+		changed[named("out")] = drawTerminatingGateway(t)
 	}
 	for _, name := range rapid.SliceOfN(backendNames, 0, 3).Draw(t, "services") {
 		service := drawBackend(t, name)
 		if service != nil && service.Meshed {
 			identified(authorities.Draw(t, "authority"), service)
 		}
+		drawAddresses(t, service)
 		changed[named(name)] = service
 	}
 	maps.Copy(s.services, changed)
@@ -91,6 +96,9 @@ func (s *randomSite) changeServices(t *rapid.T) randomCatalog {
 
 func drawMesh(t *rapid.T) mesh.State {
 	state := mesh.State{Plaintext: rapid.IntRange(0, 5).Draw(t, "plaintext") == 5, Traffic: drawTraffic(t), Source: "consul"}
+	for _, name := range slices.SortedFunc(maps.Keys(state.Traffic.Chains), merged.CompareNames) {
+		state.Traffic.Chains[name].VirtualIPs = rapid.SliceOfN(virtualIPs, 0, 1).Draw(t, "virtual IPs")
+	}
 	state.BuiltIn = mesh.Trust{Domain: "muster", Roots: "built-in roots " + generations.Draw(t, "roots")}
 	state.Access = &mesh.Access{
 		Trust: mesh.Trust{Domain: "consul" + generations.Draw(t, "domain"), Roots: "Consul's roots " + generations.Draw(t, "roots")},
@@ -101,7 +109,7 @@ func drawMesh(t *rapid.T) mesh.State {
 		server := mesh.KeyServer{URL: "http://" + host, Address: catalog.Address{Host: host, Port: 80}}
 		state.Traffic.JWTProviders = map[string]*mesh.JWTProvider{"staff": {Issuer: "staff", Server: server}}
 	}
-	for _, destination := range []string{"web", mesh.Anyone} {
+	for _, destination := range []string{"web", "a", mesh.Anyone} {
 		for _, source := range slices.Sorted(slices.Values(rapid.SliceOfNDistinct(callerNames, 0, 2, rapid.ID).Draw(t, "sources"))) {
 			intention := mesh.Intention{Source: source, Allows: rapid.Bool().Draw(t, "allows")}
 			if rapid.Bool().Draw(t, "permissions") {

@@ -33,8 +33,10 @@ type store struct {
 	// nodeVersions has the ModifyIndex of each node in the last list.
 	nodeVersions map[string]uint64
 
-	central    centralConfig
-	datacenter string
+	// transparent are the services that have a proxy in that mode.
+	transparent nameSet
+	central     centralConfig
+	datacenter  string
 	// crossDCUpstreams has, for the registered names that have any, their upstreams in other datacenters.
 	crossDCUpstreams map[string][]catalog.ServiceName
 	// meshGateways are the registered names that are of that kind, and gatewayCallers those that ask for one.
@@ -48,6 +50,7 @@ func newStore() *store {
 		byName:           map[string]healthAnswer{},
 		byNode:           entryIndex{},
 		byOwner:          entryIndex{},
+		transparent:      nameSet{},
 		stale:            nameSet{},
 		unreported:       nameSet{},
 		crossDCUpstreams: map[string][]catalog.ServiceName{},
@@ -157,8 +160,9 @@ func (s *store) takeUpdate() (update catalog.Update) {
 			update.Removed = append(update.Removed, serviceName(name))
 		}
 	}
+	s.noteTransparent(update)
 	update.Refuses = len(s.foreign) > 0
-	s.unreported, update.Problems = nameSet{}, slices.Concat(s.problems, s.unserved())
+	s.unreported, update.Problems = nameSet{}, slices.Concat(s.problems, s.unserved(), s.unaddressed())
 	return update
 }
 

@@ -124,3 +124,30 @@ func (c *client) readVirtualIPs(ctx context.Context, name catalog.ServiceName) (
 	answer, _, err := get[struct{ Chain wireChain }](ctx, c, "discovery-chain/"+name.Name, 0)
 	return slices.Concat(answer.Chain.AutoVirtualIPs, answer.Chain.ManualVirtualIPs), err
 }
+
+// noteTransparent keeps track of the services that have a proxy in transparent mode.
+func (s *store) noteTransparent(update catalog.Update) {
+	for _, name := range update.Removed {
+		delete(s.transparent, name.Name)
+	}
+	for _, service := range update.Services {
+		delete(s.transparent, service.Name.Name)
+		if slices.ContainsFunc(service.Proxies, func(proxy catalog.Proxy) bool { return proxy.Transparent != nil }) {
+			s.transparent[service.Name.Name] = true
+		}
+	}
+}
+
+// unaddressed warns of each wildcard of a terminating gateway, while any proxy is in transparent mode. Consul puts the virtual
+// IPs of only the named services on the gateway.
+func (s *store) unaddressed() (problems []catalog.Problem) {
+	if len(s.transparent) == 0 {
+		return nil
+	}
+	for _, gateway := range slices.Sorted(maps.Keys(s.central.links[mesh.Anyone])) {
+		reporter{s.central.entries.of(api.TerminatingGateway, gateway).subject(), &problems}.warning(
+			"a service that only its wildcard links has no virtual IP under Muster, unless it has traffic rules",
+			"name each service that transparent sidecars call; listed upstreams and Destinations work as they are")
+	}
+	return problems
+}

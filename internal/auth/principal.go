@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -37,8 +38,9 @@ type Principal struct {
 
 	mu sync.Mutex
 	// proxy is nil until the principal is authorised.
-	proxy *Proxy
-	grant grant
+	proxy    *Proxy
+	grant    grant
+	standIns map[Proxy]standIn
 }
 
 // Method is the kind of the credential.
@@ -67,6 +69,7 @@ func (p *Principal) Close() {
 	} else {
 		a.tokens.release(p)
 	}
+	p.keepStandIns(nil)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.principals, p)
@@ -185,12 +188,10 @@ func (p *Principal) review() {
 		err = &Refusal{Missing, "another credential is required", "Consul's ACLs have been turned on or off"}
 	}
 	if err == nil && p.proxy != nil {
-		var grants []grant
-		same := func(g grant) bool { return g.needs == p.grant.needs && slices.Equal(g.services, p.grant.services) }
-		grants, err = p.grants(policy, *p.proxy)
-		if err == nil && !slices.ContainsFunc(grants, same) {
-			err = forbidden("the configuration that admitted it has changed")
-		}
+		err = p.reviewGrant(policy, *p.proxy, p.grant)
+	}
+	for sidecar, each := range p.standIns {
+		err = cmp.Or(err, p.reviewGrant(policy, sidecar, each.grant))
 	}
 	if err != nil {
 		p.cancel(err)

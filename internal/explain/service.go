@@ -178,9 +178,7 @@ func (ex *explainer) destinationsFrom(from string, to *merged.Service, m *messag
 	ex.involveService(caller)
 	call.Via, destinations = ex.upstreamsTo(caller, leadsTo(to), m)
 	if len(destinations) == 0 {
-		lack = fmt.Sprintf("%s has no upstream that leads there: tag it muster.upstream.%s=PORT, or add one to its Connect proxy",
-			caller.Name, to.Name)
-		return []Destination{ex.Survey.FromService(caller, to)}, lack, nil
+		return []Destination{ex.Survey.FromService(caller, to)}, lackOfWay(caller, to), nil
 	}
 	return destinations, "", nil
 }
@@ -189,7 +187,7 @@ func (ex *explainer) destinationsFrom(from string, to *merged.Service, m *messag
 // names it is followed to wherever that request goes.
 func (ex *explainer) upstreamsTo(caller *merged.Service, leads func(Target) bool, m *message) (via []string, destinations []Destination) {
 	via = []string{}
-	for _, upstream := range ex.Survey.Upstreams(caller) {
+	for _, upstream := range slices.Concat(ex.Survey.Upstreams(caller), ex.Survey.VirtualUpstreams(caller, leads)) {
 		found := among(upstream.Cases, leads)
 		if named := leads(Target{Services: []string{upstream.Service.String()}}); named && (m != nil || len(found) == 0) {
 			found = upstream.Cases[len(upstream.Cases)-1].To
@@ -198,7 +196,7 @@ func (ex *explainer) upstreamsTo(caller *merged.Service, leads func(Target) bool
 			}
 		}
 		if len(found) > 0 {
-			via, destinations = lists.AppendNew(via, upstream.Address()), append(destinations, found...)
+			via, destinations = lists.AppendNew(via, cmp.Or(upstream.Via, upstream.Address())), append(destinations, found...)
 		}
 	}
 	return via, destinations

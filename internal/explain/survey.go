@@ -21,6 +21,8 @@ type Survey interface {
 	Pools(*merged.Service) []Pool
 	// Upstreams are the distinct upstream listeners of a service's sidecars.
 	Upstreams(*merged.Service) []UpstreamRoute
+	// VirtualUpstreams are the ways of its sidecars in transparent mode, or at least those that lead to a wanted target.
+	VirtualUpstreams(caller *merged.Service, wanted func(Target) bool) []UpstreamRoute
 	// FromService and FromFleet are where a caller would get to, if it had a way to the service.
 	FromService(caller, to *merged.Service) Destination
 	FromFleet(name string, to *merged.Service) Destination
@@ -123,6 +125,8 @@ type Admission struct {
 // UpstreamRoute is an upstream listener of a service's sidecars.
 type UpstreamRoute struct {
 	merged.Upstream
+	// Via says what the application dials, where that is not the listener.
+	Via   string
 	Cases []Case
 }
 

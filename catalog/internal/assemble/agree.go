@@ -92,7 +92,7 @@ func (a *assembly) agreeOnCluster(voters []member) {
 	a.agreeOnCalls(voters)
 	a.result.Meshed = slices.ContainsFunc(voters, member.inMesh)
 	a.result.Connect = slices.ContainsFunc(voters, func(m member) bool { return m.proxy != nil })
-	if a.result.Meshed && slices.ContainsFunc(voters, func(m member) bool { return !m.inMesh() }) {
+	if a.result.Meshed && a.Service.Terminated == nil && slices.ContainsFunc(voters, func(m member) bool { return !m.inMesh() }) {
 		a.serviceProblem("only some of its instances have an inbound sidecar, and the others get no traffic", "give all instances a sidecar, or none")
 	}
 }

@@ -90,6 +90,10 @@ func (w *World) startProxies(t *testing.T, m mesh, agents map[datacenter]agent, 
 			// Consul's bootstrap and resources use fields that today's Envoy calls deprecated.
 			w.envoys[proxy.ID].AllowDeprecations()
 		}
+		if !m.onMuster(proxy) {
+			// Consul sometimes leaves a cluster that it has just changed without its endpoints.
+			w.envoys[proxy.ID].AllowFetchTimeouts()
+		}
 	}
 }
 

@@ -25,7 +25,7 @@ type Envoy struct {
 	AdminAddr string
 	mayReject bool
 	// mayDeprecate allows fields that Envoy calls deprecated.
-	mayDeprecate bool
+	mayDeprecate, mayTimeOut bool
 }
 
 // RunEnvoy starts muster run against the server, and waits until Envoy has its configuration.
@@ -80,6 +80,9 @@ func (e *Envoy) AllowRejections() { e.mayReject = true }
 // AllowDeprecations lets the test end though Envoy has been given fields that it calls deprecated.
 func (e *Envoy) AllowDeprecations() { e.mayDeprecate = true }
 
+// AllowFetchTimeouts lets the test end though Envoy has given up waiting for a resource.
+func (e *Envoy) AllowFetchTimeouts() { e.mayTimeOut = true }
+
 // Rejections is the number of updates that Envoy has rejected.
 func (e *Envoy) Rejections(tb testing.TB) uint64 {
 	tb.Helper()
@@ -96,7 +99,7 @@ func (e *Envoy) expectNothingRejected(tb testing.TB) {
 		faults += `|update_rejected$|listener_create_failure$`
 	}
 	for name, count := range e.Stats(tb, faults) {
-		if count > 0 {
+		if count > 0 && (!e.mayTimeOut || !strings.HasSuffix(name, "init_fetch_timeout")) {
 			tb.Errorf("Envoy counts %d for %s", count, name)
 		}
 	}

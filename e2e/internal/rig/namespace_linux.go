@@ -71,3 +71,24 @@ func raiseLoopback() error {
 func endWithParent() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 }
+
+// InNetwork calls a function whose sockets are opened in the network namespace at a path.
+func InNetwork(path string, open func()) error {
+	// The thread stays locked unless it has come back, and then ends with its goroutine.
+	runtime.LockOSThread()
+	own, ownErr := os.Open("/proc/thread-self/ns/net")
+	other, otherErr := os.Open(path) //nolint:gosec // The rig made it.
+	defer func() { _, _ = own.Close(), other.Close() }()
+	if err := errors.Join(ownErr, otherErr); err != nil {
+		return err
+	}
+	if err := unix.Setns(int(other.Fd()), unix.CLONE_NEWNET); err != nil {
+		return err
+	}
+	open()
+	if err := unix.Setns(int(own.Fd()), unix.CLONE_NEWNET); err != nil {
+		return err
+	}
+	runtime.UnlockOSThread()
+	return nil
+}

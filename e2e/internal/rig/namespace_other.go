@@ -2,7 +2,10 @@
 
 package rig
 
-import "syscall"
+import (
+	"errors"
+	"syscall"
+)
 
 func rerunInNamespace() (code int, ran bool) { return 0, false }
 
@@ -12,3 +15,6 @@ func InNamespace() bool { return false }
 func enterNamespace() error { return nil }
 
 func endWithParent() *syscall.SysProcAttr { return nil }
+
+// InNetwork fails, as only Linux has network namespaces.
+func InNetwork(string, func()) error { return errors.ErrUnsupported }

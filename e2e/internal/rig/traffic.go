@@ -13,6 +13,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -39,6 +40,8 @@ type Request struct {
 	TLS *tls.Config
 	// From is the client's IP, any of loopback's.
 	From string
+	// Network is the path of the network namespace to dial from, if not that of the tests.
+	Network string
 	// Preamble is sent first on the connection, as the PROXY protocol is.
 	Preamble string
 }
@@ -101,7 +104,12 @@ func (r Request) tlsConfig() *tls.Config {
 	return config
 }
 
-func (r Request) dial(ctx context.Context) (net.Conn, error) {
+func (r Request) dial(ctx context.Context) (connection net.Conn, err error) {
+	if network := r.Network; network != "" {
+		r.Network = ""
+		entered := InNetwork(network, func() { connection, err = r.dial(ctx) })
+		return connection, cmp.Or(entered, err)
+	}
 	var dialer net.Dialer
 	if r.Socket != "" {
 		return dialer.DialContext(ctx, "unix", r.Socket)
@@ -109,7 +117,7 @@ func (r Request) dial(ctx context.Context) (net.Conn, error) {
 	if r.From != "" {
 		dialer.LocalAddr = &net.TCPAddr{IP: net.ParseIP(r.From)}
 	}
-	connection, err := dialer.DialContext(ctx, "tcp", r.To)
+	connection, err = dialer.DialContext(ctx, "tcp", r.To)
 	if err == nil && r.Preamble != "" {
 		_, err = io.WriteString(connection, r.Preamble)
 	}
@@ -257,4 +265,13 @@ func (h *HeldConnection) Expect(tb testing.TB, backend string) HeldAnswer {
 		tb.Fatalf("the held connection reaches %q, want %q", got, backend)
 	}
 	return HeldAnswer{Close: response.Close}
+}
+
+// AwaitCut waits until the other side ends the connection.
+func (h *HeldConnection) AwaitCut(tb testing.TB) {
+	tb.Helper()
+	Check(tb, h.connection.SetDeadline(time.Now().Add(patience)))
+	if _, err := h.reader.ReadByte(); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		tb.Fatalf("the held connection is still open: %v", err)
+	}
 }

@@ -26,7 +26,7 @@ func (e Endpoint) Equal(other *Endpoint) bool { return sameEndpoint(e, *other) }
 
 func sameEndpoint(a, b Endpoint) bool {
 	return a.ID == b.ID && a.Node == b.Node && a.Source == b.Source && a.Part == b.Part && a.Standby == b.Standby && a.Unseen == b.Unseen &&
-		a.Held == b.Held && a.Unenforceable == b.Unenforceable && a.Own == b.Own && a.Fault == b.Fault && a.CheckOutput == b.CheckOutput &&
+		a.Held == b.Held && a.Unenforceable == b.Unenforceable && a.Own == b.Own && a.StandsIn == b.StandsIn && a.Fault == b.Fault && a.CheckOutput == b.CheckOutput &&
 		a.Address == b.Address && a.SidecarAddress == b.SidecarAddress && a.Check == b.Check && a.CheckIP == b.CheckIP &&
 		a.Canary == b.Canary && a.Shares == b.Shares && slices.Equal(a.Subsets, b.Subsets) && a.Health == b.Health &&
 		slices.Equal(a.Dial, b.Dial) && a.Weight == b.Weight && a.Fraction == b.Fraction && a.Reason == b.Reason &&

@@ -98,6 +98,8 @@ type Endpoint struct {
 	Held, Unenforceable bool `json:"-"`
 	// Own marks this server's own registration, which gets no traffic. Other replicas see an ordinary instance.
 	Own bool `json:"-"`
+	// StandsIn marks a terminating gateway among the endpoints of a linked service, as its callers see them. No catalog has one.
+	StandsIn bool `json:"-"`
 	// Unseen says why the catalog cannot see the instance, if it cannot. One that serves all the same
 	// is a last resort: see [UnseenStandBy].
 	Unseen string

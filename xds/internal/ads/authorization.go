@@ -20,6 +20,8 @@ type authorization struct {
 	byNode bool
 	// proxy is what the credential has been authorised for so far.
 	proxy auth.Proxy
+	// standsInFor are the further sidecars that it has been authorised as.
+	standsInFor []auth.Proxy
 	// services are those that a gRPC library may ask for.
 	services []catalog.ServiceName
 	// owners are the last conflicting owners that the credential was checked against.
@@ -28,7 +30,7 @@ type authorization struct {
 
 // covers reports whether the client may have a view. That of a fleet or a gRPC library cannot come to be another's.
 func (a *authorization) covers(view *cache.View) bool {
-	return !a.restricted || a.byNode || a.proxy != auth.Proxy{} && a.proxy == view.Owner
+	return !a.restricted || a.byNode || a.proxy != auth.Proxy{} && a.proxy == view.Owner && slices.Equal(a.standsInFor, view.StandsInFor)
 }
 
 // permitted returns those of a view's resources of one type that the client may have.
@@ -77,6 +79,7 @@ func (st *stream) authorizeSidecar() error {
 			if cached := s.cachedView(); cached.Err == nil && !s.authorization.covers(cached) {
 				view = cached
 			}
+			st.scheduleRetry(s)
 		})
 		if view == nil {
 			return nil
@@ -85,6 +88,9 @@ func (st *stream) authorizeSidecar() error {
 			return err
 		}
 		st.withSession(func(s *session) { s.authorization.proxy = view.Owner })
+		if err := st.authorizeStandIns(view); err != nil {
+			return err
+		}
 	}
 }
 

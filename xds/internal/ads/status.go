@@ -32,7 +32,7 @@ type Status struct {
 	// GatewayKind is set if that registration is a gateway's.
 	GatewayKind catalog.GatewayKind
 	State       State
-	// Reason says why the state is Waiting or Rejected.
+	// Reason says why the state is Waiting or Rejected, or else what the client is refused.
 	Reason string
 	// Versions has what was last sent of each type that the client asked for.
 	Versions [resource.TypeCount]string
@@ -93,6 +93,8 @@ func (st *stream) status() Status {
 	}
 	if state, reason, fix := s.trouble(); reason != "" {
 		status.State, status.Reason, status.fix = state, reason, fix
+	} else {
+		status.Reason, status.fix = withheldReason(s.view)
 	}
 	return status
 }

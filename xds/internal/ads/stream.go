@@ -38,7 +38,9 @@ type stream struct {
 	// session is nil before the catalog is ready and after the stream has ended.
 	session *session
 	// timer wakes the notifier at the session's next deadline.
-	timer    *time.Timer
+	timer *time.Timer
+	// retry is set while refused rights are due to be asked for again.
+	retry    *time.Timer
 	leaves   leafLeases
 	ackTimer ackTimer
 }
@@ -199,6 +201,9 @@ func (st *stream) stopTimer() {
 func (st *stream) close() {
 	st.withSession(func(s *session) {
 		st.stopTimer()
+		if st.retry != nil {
+			st.retry.Stop()
+		}
 		s.close()
 		st.leaves.set(st.server.leaves, nil)
 		st.session = nil

@@ -50,6 +50,9 @@ func (c Client) historyKey() uint64 {
 	if c.reports {
 		_, _ = fmt.Fprint(hash, " reports")
 	}
+	for withheld := range c.withheld.All {
+		_, _ = fmt.Fprintf(hash, " %q", withheld.Service.Name)
+	}
 	return hash.Sum64()
 }
 

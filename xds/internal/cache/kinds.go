@@ -73,6 +73,8 @@ type registeredKind struct {
 	// view runs the kind's planner, and encodes the plan for a proxy in which a service may have so many requests open. The caller
 	// completes the view, and so no other may have the same pointer.
 	view func(t *tables, s *registeredSidecar, requests uint32) *View
+	// standInView takes its place for a kind that has the keys of other services, and so depends on the client's credential.
+	standInView func(*tables, *registeredSidecar, Client) *View
 	// staleRules names the filter configurations whose access rules may be out of date, sorted. It is nil if there are none.
 	staleRules func(*tables, *View) []string
 }
@@ -80,7 +82,7 @@ type registeredKind struct {
 // registeredKinds are by the kind of gateway, which is empty for a sidecar.
 var registeredKinds = map[catalog.GatewayKind]registeredKind{
 	"":                         {view: (*tables).encodeSidecar, staleRules: (*tables).staleRules},
-	catalog.TerminatingGateway: {view: (*tables).terminatingView, staleRules: (*tables).staleLinkRules},
+	catalog.TerminatingGateway: {standInView: (*tables).terminatingView, staleRules: (*tables).staleLinkRules},
 	catalog.MeshGateway:        {view: (*tables).meshGatewayView},
 	catalog.IngressGateway:     {view: (*tables).ingressView},
 	catalog.APIGateway:         {view: (*tables).ingressView},

@@ -67,7 +67,12 @@ func (t *tables) registeredView(client Client) *View {
 	if !served {
 		return &View{Err: fmt.Errorf("%q is not served: it is of kind %s", s.ProxyID, s.GatewayKind())}
 	}
-	view := kind.view(t, s, client.requests)
+	var view *View
+	if kind.standInView != nil {
+		view = kind.standInView(t, s, client)
+	} else {
+		view = kind.view(t, s, client.requests)
+	}
 	t.applyObservability(view, s.Sidecar)
 	view.GatewayKind = s.GatewayKind()
 	view.Sidecar, view.Owner, view.registration = s.SidecarKey, s.owner(), s.Sidecar

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
@@ -27,8 +28,24 @@ func linksOf(service *merged.Service) []catalog.Link {
 	return service.Terminated.Links
 }
 
-func (t *tables) terminatingView(s *registeredSidecar, requests uint32) *View {
-	return t.encode(terminating.Plan(s.Sidecar, t.linked.Members(s.Service.Name), t.catalog), requests, nil)
+// terminatingView builds a gateway's view, without the services that its client may not stand in for.
+func (t *tables) terminatingView(s *registeredSidecar, client Client) *View {
+	isWithheld := map[auth.Proxy]bool{}
+	for sidecar := range client.withheld.All {
+		isWithheld[sidecar] = true
+	}
+	var served []catalog.ServiceName
+	var standsInFor, withheld []auth.Proxy
+	for _, name := range slices.SortedFunc(slices.Values(t.linked.Members(s.Service.Name)), merged.CompareNames) {
+		if sidecar := (auth.Proxy{Service: auth.Service{Source: s.Source, Name: name}}); isWithheld[sidecar] {
+			withheld = append(withheld, sidecar)
+		} else {
+			served, standsInFor = append(served, name), append(standsInFor, sidecar)
+		}
+	}
+	view := t.encode(terminating.Plan(s.Sidecar, served, t.catalog), client.requests, nil)
+	view.StandsInFor, view.Withheld = standsInFor, withheld
+	return view
 }
 
 // staleLinkRules names the access rules of a terminating gateway that may be out of date, and have not been narrowed meanwhile.

@@ -10,6 +10,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/envoyconf/capacity"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/quarantine"
@@ -25,6 +26,8 @@ type Client struct {
 	listeners string
 	// owner, if it is set, is the only one whose sidecars the identity can mean.
 	owner auth.Proxy
+	// withheld are the sidecars that it may not stand in for.
+	withheld lists.Interned[auth.Proxy]
 	// requests is how many one service may have open in the proxy, or 0 for the default.
 	requests uint32
 	// reports says that its bootstrap has the cluster for reports, so that its listeners may log to that.
@@ -43,6 +46,14 @@ func (c Client) Sized(size capacity.Capacity) Client {
 // Of returns the same client, with its identity confined to the sidecars of one owner.
 func (c Client) Of(owner auth.Proxy) Client {
 	c.owner = owner
+	return c
+}
+
+// Without returns the same client, standing in for every linked service but those of some sidecars.
+func (c Client) Without(withheld []auth.Proxy) Client {
+	c.withheld = lists.Intern(slices.SortedFunc(slices.Values(withheld), func(a, b auth.Proxy) int {
+		return merged.CompareNames(a.Service.Name, b.Service.Name)
+	}))
 	return c
 }
 
@@ -70,6 +81,9 @@ type View struct {
 	Place resource.Place
 	// Owner is what a credential must be good for, if the view is a sidecar's.
 	Owner auth.Proxy
+	// StandsInFor are the sidecars whose keys a terminating gateway's view has, each of which the credential must be good for too.
+	// Withheld are those that are linked, and left out by [Client.Without]. Both are sorted.
+	StandsInFor, Withheld []auth.Proxy
 	// ConflictingOwners are the owners of the sidecars that answer to the identity, if there are several.
 	// They also go with an error.
 	ConflictingOwners []auth.Proxy
@@ -102,6 +116,7 @@ func sameView(a, b *View) bool {
 		}
 	}
 	return a.Sidecar == b.Sidecar && a.Place == b.Place && a.GatewayKind == b.GatewayKind && a.Owner == b.Owner && maps.Equal(a.targets, b.targets) && slices.Equal(a.Identities, b.Identities) &&
+		slices.Equal(a.StandsInFor, b.StandsInFor) && slices.Equal(a.Withheld, b.Withheld) &&
 		slices.Equal(a.Candidate.Replaced, b.Candidate.Replaced)
 }
 

@@ -42,6 +42,7 @@ func gatewaysOf(service *merged.Service, lookup func(catalog.ServiceName) *merge
 		}
 		for _, endpoint := range gateway.Endpoints {
 			endpoint.Subsets, endpoint.Reason = service.Terminated.Subsets, "its terminating gateway "+link.Gateway+": "+endpoint.Reason
+			endpoint.StandsIn = true
 			all = append(all, endpoint)
 		}
 	}

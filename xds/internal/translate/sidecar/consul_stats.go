@@ -23,7 +23,7 @@ func ConsulStatNames(sidecar *merged.Sidecar, transparent Transparent, c transla
 	}
 	if sidecar.Transparent != nil {
 		for _, upstream := range transparent.Upstreams(c) {
-			add(upstream.Route("", c))
+			add(transparent.Route(upstream, c))
 		}
 	}
 	return names

@@ -19,12 +19,12 @@ import (
 
 // This file plans how a transparent sidecar sends its calls for the addresses of Destination entries to terminating gateways.
 
-// RouteTo returns the way to one address of a Destination entry, for a sidecar that presents a leaf.
-func (u VirtualUpstream) RouteTo(address merged.DestinationAddress, leaf string) UpstreamRoute {
+// RouteTo returns the way to one address of a Destination entry.
+func (t Transparent) RouteTo(u VirtualUpstream, address merged.DestinationAddress) UpstreamRoute {
 	name := translate.Target{Service: u.Name, Subset: address.Subset}.Name()
 	// The gateway speaks the entry's protocol, whatever the caller's defaults say.
 	u.Protocol = ""
-	return UpstreamRoute{Upstream: u.Upstream, Name: "destination:" + name, Subset: address.Subset, Variant: "virtual", Leaf: leaf}
+	return UpstreamRoute{Upstream: u.Upstream, Name: "destination:" + name, Subset: address.Subset, Variant: "virtual", Leaf: t.leaf}
 }
 
 // addDestinations adds the ways to Destination entries. A TCP address has a chain of its own, and those of HTTP share one for each
@@ -37,7 +37,7 @@ func (p *transparentPlanner) addDestinations(upstreams []VirtualUpstream) {
 				continue
 			}
 			taken[address.Address] = true
-			route := upstream.RouteTo(address, p.leaf)
+			route := p.RouteTo(upstream, address)
 			way := route.plan(p.catalog, p.authorities)
 			if !translate.IsHTTP(way.protocol) {
 				p.addChain(outboundChain{dialled: address.Address}, func(own *planner) { own.addUpstream(route, p.catalog) })

@@ -319,20 +319,27 @@ func (u UpstreamRoute) Encode(c translate.Catalog) (*resource.Resource, error) {
 
 // UpstreamRules returns what a sidecar does with the traffic for one upstream, as route rules even if that is TCP.
 func UpstreamRules(s *merged.Sidecar, upstream merged.Upstream, c translate.Catalog) []routetable.Rule {
-	only := func(cluster translate.Cluster, steps []routing.Step) []routetable.Rule {
-		return []routetable.Rule{{Outcomes: []routing.Outcome{{Steps: steps}}, To: []translate.WeightedCluster{{Cluster: cluster}}}}
-	}
 	if egress := namesOf(s).egressOf(upstream, c.Authorities()); egress != nil {
-		return only(egressCluster(egress), nil)
+		return onlyRule(egressCluster(egress), nil)
 	}
-	switch plan := (UpstreamRoute{Upstream: upstream, Leaf: leafOf(s)}).plan(c, c.Authorities()); {
+	return UpstreamRoute{Upstream: upstream, Leaf: leafOf(s)}.Rules(c)
+}
+
+// Rules returns what is done with the upstream's traffic, as in [UpstreamRules].
+func (u UpstreamRoute) Rules(c translate.Catalog) []routetable.Rule {
+	switch plan := u.plan(c, c.Authorities()); {
 	case len(plan.rules) > 0:
 		return plan.rules
 	case translate.IsHTTP(plan.protocol):
-		return only(plan.clusters[0], c.Shape(plan.clusters[0].Target.Service).Calls.Steps)
+		return onlyRule(plan.clusters[0], c.Shape(plan.clusters[0].Target.Service).Calls.Steps)
 	default:
-		return only(plan.clusters[0], nil)
+		return onlyRule(plan.clusters[0], nil)
 	}
+}
+
+// onlyRule returns the rule that sends everything to one cluster.
+func onlyRule(cluster translate.Cluster, steps []routing.Step) []routetable.Rule {
+	return []routetable.Rule{{Outcomes: []routing.Outcome{{Steps: steps}}, To: []translate.WeightedCluster{{Cluster: cluster}}}}
 }
 
 // addUpstream adds the listener of one upstream, with its clusters. Those take the first variant under which none clashes with

@@ -141,14 +141,14 @@ func (p *transparentPlanner) addChain(chain outboundChain, add func(*planner)) {
 }
 
 func (p *transparentPlanner) addVirtual(upstream VirtualUpstream) {
-	p.addChain(outboundChain{ips: lists.Intern(upstream.Virtual)}, func(own *planner) { own.addUpstream(upstream.Route(p.leaf, p.catalog), p.catalog) })
+	p.addChain(outboundChain{ips: lists.Intern(upstream.Virtual)}, func(own *planner) { own.addUpstream(p.Route(upstream, p.catalog), p.catalog) })
 }
 
-// Route returns the way from the upstream's virtual IPs, for a sidecar that presents a leaf. Its clusters are apart from those of
+// Route returns the way from an upstream's virtual IPs. Its clusters are apart from those of
 // every other upstream, so that none is renamed when another comes or goes.
-func (u VirtualUpstream) Route(leaf string, c translate.Catalog) UpstreamRoute {
+func (t Transparent) Route(u VirtualUpstream, c translate.Catalog) UpstreamRoute {
 	name := translate.Target{Service: u.Name}.Name()
-	route := UpstreamRoute{Upstream: u.Upstream, Name: "virtual:" + name, Variant: "virtual", Leaf: leaf}
+	route := UpstreamRoute{Upstream: u.Upstream, Name: "virtual:" + name, Variant: "virtual", Leaf: t.leaf}
 	leadsElsewhere := func(cluster translate.Cluster) bool { return cluster.Target.Service.Name != u.Name.Name }
 	if c.Chain(u.Service) != nil && slices.ContainsFunc(route.plan(c, c.Authorities()).clusters, leadsElsewhere) {
 		route.Variant += "-" + name

@@ -47,7 +47,7 @@ func (s *Survey) target(target translate.Target) explain.Target {
 	case target.Service.Name == "":
 		described.Name = "nowhere"
 	default:
-		described.Services = append(described.Services, target.Service.String())
+		described.Services = append([]string{target.Service.String()}, s.gatewayNames(target)...)
 	}
 	return described
 }
@@ -82,7 +82,11 @@ func (s *Survey) destination(cluster translate.Cluster, caller mesh.Identity) ex
 			return lists.Map(s.candidates(target), func(c candidate) explain.Instance { return c.Instance })
 		},
 		Admit: func(meets func(routing.Match) bool) explain.Admission {
-			return s.admit(caller, s.candidates(target), cluster.ToSidecars, meets)
+			candidates := s.candidates(target)
+			if len(candidates) == 0 && s.linksOf(target) != nil {
+				return rbac.Ruled(false, "it is dialled only through terminating gateways, and none that links it is registered")
+			}
+			return s.admit(caller, candidates, cluster.ToSidecars, meets)
 		},
 	}
 }
@@ -132,6 +136,8 @@ type candidate struct {
 	explain.Instance
 	of            *merged.Service
 	unenforceable bool
+	// ofGateway marks a terminating gateway, which stands in for the service.
+	ofGateway bool
 }
 
 // candidates lists the instances that might be in a cluster. It takes who is in it from the functions that build it, and only
@@ -160,6 +166,7 @@ func (s *Survey) candidates(target translate.Target) (all []candidate) {
 			all = append(all, members.candidates(target, service, service.Endpoints)...)
 		}
 	}
+	s.markDeadEnds(target, all)
 	return all
 }
 
@@ -212,7 +219,7 @@ func (r memberTiers) candidates(target translate.Target, service *merged.Service
 				instance.Dialled, instance.Reason = nil, cmp.Or(excluded, "its address is in the pool already")
 			}
 		}
-		all = append(all, candidate{instance, service, endpoint.Unenforceable})
+		all = append(all, candidate{instance, service, endpoint.Unenforceable, endpoint.StandsIn})
 	}
 	return all
 }
@@ -256,6 +263,9 @@ func inboundRules(candidates []candidate) (all []rbac.Inbound) {
 			wanted[c.of], services = map[key]bool{}, append(services, c.of)
 		}
 		wanted[c.of][key{c.Node, c.ID}] = true
+		if c.ofGateway {
+			all = lists.AppendNew(all, linkRules(c.of))
+		}
 	}
 	for _, service := range services {
 		for _, sidecar := range service.Sidecars {

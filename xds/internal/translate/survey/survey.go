@@ -2,6 +2,7 @@
 package survey
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/muster/muster/catalog"
@@ -27,6 +28,11 @@ type Survey struct {
 	Backers      func(translate.Target) []*merged.Service
 	Traffic      translate.Traffic
 	MeshGateways endpoints.MeshGateways
+	Addresses translate.Addresses
+
+	// bySource and inferred keep what many callers in transparent mode have in common.
+	bySource translate.IntentionsBySource
+	inferred map[sidecar.Transparent][]sidecar.VirtualUpstream
 }
 
 func (s *Survey) catalog() translate.Catalog {
@@ -35,7 +41,11 @@ func (s *Survey) catalog() translate.Catalog {
 		Authorities: func() translate.Authorities { return translate.AuthoritiesOf(s.Mesh) },
 		Intentions:  func(destination string) translate.Intentions { return translate.IntentionsFor(destination, s.Mesh) },
 		Fleets:      s.fleets,
-		Traffic:     s.Traffic,
+		Seniority: func(name catalog.ServiceName) merged.Seniority {
+			return cmp.Or(s.Service(name), &merged.Service{}).Seniority
+		},
+		Traffic:   s.Traffic,
+		Addresses: s.Addresses,
 	}
 }
 
@@ -180,7 +190,9 @@ func (s *Survey) FromService(caller, to *merged.Service) explain.Destination {
 	} else if len(caller.Identities) > 0 {
 		identity = caller.Identities[0]
 	}
-	return s.destination(translate.ServiceCluster(translate.Target{Service: to.Name}, translate.ShapeOf(to)), identity)
+	shape := translate.ShapeOf(to)
+	shape.Meshed = shape.Meshed || shape.Terminated != nil && callsAsConnect(caller)
+	return s.destination(translate.ServiceCluster(translate.Target{Service: to.Name}, shape), identity)
 }
 
 // FromFleet describes where a fleet would get to, if it had a route.

@@ -18,12 +18,12 @@ import (
 	"github.com/muster/muster/xds/internal/translate/sidecar"
 )
 
-// Plan plans a gateway, given the services that are linked to its name.
+// Plan plans a gateway, given the linked services that it may stand in for, sorted.
 func Plan(gateway *merged.Sidecar, linked []catalog.ServiceName, c translate.Catalog) translate.Plan {
 	p := planner{gateway: gateway, catalog: c, trust: c.Authorities().Consul}
 	// With no authority there is no leaf to present, and no caller can be told from another.
 	if gateway.Identity.Authority != "" {
-		for _, name := range slices.SortedFunc(slices.Values(linked), merged.CompareNames) {
+		for _, name := range linked {
 			p.addService(name, c.Shape(name))
 		}
 	}

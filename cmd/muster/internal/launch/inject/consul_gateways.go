@@ -9,10 +9,13 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
 )
 
-// connectSpec is the part of a service's connect block that makes it one of Consul's gateways.
+// connectSpec is the part of a service's connect block that makes it one of Consul's gateways, or redirects its group's traffic.
 type connectSpec struct {
-	Gateway     *struct{ Ingress, Terminating, Mesh *struct{} }
-	SidecarTask *struct{}
+	Gateway        *struct{ Ingress, Terminating, Mesh *struct{} }
+	SidecarTask    *struct{}
+	SidecarService struct {
+		Proxy struct{ TransparentProxy *redirectSpec }
+	}
 }
 
 // gatewayKind returns the kind of gateway that Nomad registers a service as, or "". An API gateway has no block, and is

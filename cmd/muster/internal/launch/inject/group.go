@@ -88,6 +88,7 @@ func (g *group) inject(base launcher.NomadProxy) (int, error) {
 	if len(own) < len(g.Tasks) && slices.ContainsFunc(g.Services, serviceSpec.isReady) {
 		g.fields.set("Services", g.ownServices())
 	}
+	var ports []string
 	for _, proxy := range proxies {
 		additions, err := proxy.Additions()
 		if err != nil {
@@ -103,14 +104,16 @@ func (g *group) inject(base launcher.NomadProxy) (int, error) {
 		if additions.Ready != nil {
 			g.setReadyService(*additions.Ready)
 		}
-		g.declarePort(proxy.ReadyPort)
-		g.declarePort(proxy.MetricsPort)
+		ports = append(ports, proxy.ReadyPort, proxy.MetricsPort)
+		g.checkSpared(proxy.User)
 	}
 	for _, sidecar := range g.sidecars {
-		for _, label := range sidecar.PortLabels {
-			g.declarePort(label)
-		}
+		ports = append(ports, sidecar.PortLabels...)
 	}
+	for _, label := range ports {
+		g.declarePort(label)
+	}
+	g.spareInboundPorts(ports)
 	g.fields.set("Tasks", tasks)
 	return len(proxies), nil
 }

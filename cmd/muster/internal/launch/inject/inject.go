@@ -82,6 +82,7 @@ const gatewayKey = "muster_gateway"
 // proxies returns those that the group asks for.
 func (g *group) proxies(base launcher.NomadProxy) (proxies []launcher.NomadProxy, err error) {
 	base.Driver, base.HostNetwork = cmp.Or(base.Driver, g.driver()), !g.hasOwnNetwork()
+	base.User = cmp.Or(base.User, g.sparedUser())
 	base.RetryInPlace = g.job.Type == "system" || g.job.Type == "sysbatch"
 	fleet := cmp.Or(g.Meta[gatewayKey], g.job.Meta[gatewayKey])
 	if proxies, err = g.consulGateways(base); err != nil {

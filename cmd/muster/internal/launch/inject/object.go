@@ -41,3 +41,13 @@ func encode(value any, indent string) ([]byte, error) {
 	err := encoder.Encode(value)
 	return text.Bytes(), err
 }
+
+// edit changes the object that a path of fields leads to, if there is one.
+func (o object) edit(path []string, change func(object)) {
+	if len(path) == 0 {
+		change(o)
+	} else if inner := get[object](o, path[0]); inner != nil {
+		inner.edit(path[1:], change)
+		o.set(path[0], inner)
+	}
+}
