@@ -251,10 +251,7 @@ func TestANomadJobWithAnIngressGateway(t *testing.T) {
 	nomad.Run(t, fmt.Sprintf(ingressJob, rig.Program("envoy")), "")
 	address := rig.Address(nomad.AwaitAllocation(t, "edge", rig.Running).NetworkStatus.Address, 8080)
 
-	roots, _, err := consul.API.Agent().ConnectCARoots(nil)
-	rig.Check(t, err)
-	trusted := rig.Trusting(t, &rig.Certificates{CAFile: rig.WriteFile(t, "roots.pem", roots.Roots[0].RootCertPEM)})
-	response := rig.Request{To: address, Host: "shop.test", TLS: trusted}.AwaitStatus(t, http.StatusOK)
+	response := rig.Request{To: address, Host: "shop.test", TLS: trustingConnect(t, consul)}.AwaitStatus(t, http.StatusOK)
 	names := []string{"*.ingress.consul", "*.ingress.dc1.consul", "*.ingress.corp", "*.ingress.dc1.corp", "shop.test"}
 	if response.Saw("X-Through") != "nomad" || !slices.Equal(response.Certificate.DNSNames, names) {
 		t.Errorf("the service saw %v, and the certificate is for %q, want %q", response.Header, response.Certificate.DNSNames, names)
@@ -263,4 +260,39 @@ func TestANomadJobWithAnIngressGateway(t *testing.T) {
 		t.Errorf("the proxy is served as %+v", proxy)
 	}
 	server.AwaitNoProblems(t)
+}
+
+func TestALeafWithHostsFromAServerWithTheOperatorsCertificate(t *testing.T) {
+	t.Parallel()
+	if !rig.ConsulAtLeast(t, 1, 16) {
+		t.Skip("this Consul signs nothing over gRPC")
+	}
+	certificates, port := rig.NewCertificates(t, "server.dc1.consul"), rig.FreePort(t)
+	consul := rig.StartConsul(t, rig.ConsulOptions{ACL: true, TLS: certificates, Config: fmt.Sprintf("ports { grpc_tls = %d }", rig.FreePort(t))})
+	_, _, err := consul.API.ConfigEntries().Set(&api.IngressGatewayConfigEntry{
+		Kind: api.IngressGateway, Name: "edge", TLS: api.GatewayTLSConfig{Enabled: true},
+		Listeners: []api.IngressListener{{Port: port, Protocol: "http", Services: []api.IngressService{{Name: "*"}}}},
+	}, nil)
+	rig.Check(t, err)
+	_, _, err = consul.API.ConfigEntries().Set(&api.ServiceConfigEntry{Kind: api.ServiceDefaults, Name: "web", Protocol: "http"}, nil)
+	rig.Check(t, err)
+	consul.Register(t, api.AgentServiceRegistration{Kind: api.ServiceKindIngressGateway, Name: "edge", Address: "127.0.0.1", Port: rig.FreePort(t)})
+	server := rig.StartServer(t, rig.Muster("serve", "--consul", "https://"+consul.TLSAddr).With(
+		"CONSUL_HTTP_TOKEN="+consul.NewToken(t, "muster", documentedPolicy(t, "Consul, for Muster")).SecretID,
+		"CONSUL_CACERT="+certificates.CAFile, "CONSUL_CLIENT_CERT="+certificates.CertFile, "CONSUL_CLIENT_KEY="+certificates.KeyFile))
+	server.RunEnvoy(t, rig.Delta, "--proxy-id", "edge", "--token-file", rig.WriteFile(t, "token", sidecarToken(t, consul, "edge").SecretID))
+
+	// The port opens with the first service that its wildcard stands for.
+	app := rig.StartTLSBackend(t, "web-1", leafOf(t, consul, "web"))
+	consul.Register(t, api.AgentServiceRegistration{Name: "web", Address: app.IP, Port: app.Port, Connect: &api.AgentServiceConnect{Native: true}})
+	rig.Request{To: rig.Local(port), Host: "web.ingress.dc1.consul", TLS: trustingConnect(t, consul)}.AwaitStatus(t, http.StatusOK)
+	server.AwaitNoProblems(t)
+}
+
+// trustingConnect is a client's configuration that accepts the Connect CA alone.
+func trustingConnect(t *testing.T, consul *rig.Consul) *tls.Config {
+	t.Helper()
+	roots, _, err := consul.API.Agent().ConnectCARoots(nil)
+	rig.Check(t, err)
+	return rig.Trusting(t, &rig.Certificates{CAFile: rig.WriteFile(t, "roots.pem", roots.Roots[0].RootCertPEM)})
 }

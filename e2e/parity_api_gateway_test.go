@@ -20,6 +20,7 @@ const apiGatewayEntries = `
 - {Kind: proxy-defaults, Name: global, Config: {protocol: http}}
 - {Kind: service-defaults, Name: db, Protocol: tcp}
 - {Kind: service-resolver, Name: alias, Redirect: {Service: api}}
+- {Kind: service-resolver, Name: web, RequestTimeout: 50ms}
 - {Kind: service-splitter, Name: both, Splits: [{Weight: 50, Service: web}, {Weight: 50, Service: api}]}
 - {Kind: service-intentions, Name: "*", Sources: [{Name: edge, Action: allow}]}
 - {Kind: inline-certificate, Name: shop, Certificate: "${CERT}", PrivateKey: "${KEY}"}
@@ -99,6 +100,7 @@ const apiGatewayEntries = `
         - {Name: api, Weight: 1}
     - {Matches: [{Path: {Match: prefix, Value: /heavy}}], Services: [{Name: web, Weight: 1}, {Name: api, Weight: 10000000}]}
     - {Matches: [{Path: {Match: prefix, Value: /alias}}], Services: [{Name: alias}]}
+    - {Matches: [{Path: {Match: prefix, Value: /slow}}], Services: [{Name: web}]}
     - {Matches: [{Path: {Match: prefix, Value: /both}}], Services: [{Name: both}]}
     - {Matches: [{Path: {Match: prefix, Value: /nothing}}], Services: [{Name: nothing}]}
 - {Kind: service-router, Name: api, Routes: [{Match: {HTTP: {PathPrefix: /routed}}, Destination: {Service: web}}]}
@@ -173,6 +175,7 @@ func TestParityAPIGateway(t *testing.T) {
 			{Name: "the rule's filters over several services'", Request: filters("/split/x"), Saw: []string{"X-Set", "X-Kept"}, Times: 24, Want: "200 api /rule/x saw:X-Set=rule saw:X-Kept= | 200 web"},
 			{Name: "weights", Request: filters("/heavy"), Times: 12, Want: "200 api /heavy"},
 			{Name: "a redirect", Request: filters("/alias"), Want: "200 api"},
+			{Name: "no timeout from a resolver", Request: filters("/slow?for=200ms"), Want: "200 web"},
 			{Name: "a splitter", Request: filters("/both"), Times: 24, Want: "200 api /both | 200 web"},
 			{Name: "a service with no instance", Request: filters("/nothing"), Want: "503"},
 			{

@@ -165,7 +165,7 @@ const ingressEntries = `
         - {Name: nothing, MaxConnections: 41, MaxPendingRequests: 42, MaxConcurrentRequests: 43, PassiveHealthCheck: {MaxFailures: 44}}
         - Name: shop
           Hosts: [shop.test]
-          RequestHeaders: {Set: {X-Set: ingress}, Add: {X-Added: ingress}, Remove: [X-Removed, X-Secret]}
+          RequestHeaders: {Set: {X-Set: ingress, X-Client: "%DOWNSTREAM_REMOTE_ADDRESS% to %REQ(:authority)%:%DOWNSTREAM_LOCAL_PORT%, 100%%"}, Add: {X-Added: ingress}, Remove: [X-Removed, X-Secret]}
           ResponseHeaders: {Set: {X-Answer: ingress}, Remove: [X-Request-Size]}
     - {Port: 7002, Protocol: http, Services: [{Name: "*"}]}
     - {Port: 7003, Protocol: http, Services: [{Name: web}, {Name: api, Hosts: ["*"]}]}
@@ -221,6 +221,7 @@ func TestParityIngressGateway(t *testing.T) {
 				Name: "a router's headers and the entry's", Request: toHost(7001, "shop.test", "/api/items", "X-Secret", "1", "X-Added", "client"),
 				Saw: []string{"X-Set", "X-Added", "X-Removed", "X-Router", "X-Secret"}, Headers: []string{"X-Answer", "X-Request-Size"}, Want: "200 api /v2/items",
 			},
+			{Name: "variables in a header", Request: toHost(7001, "shop.test", "/", "X-Forwarded-For", "192.0.2.7"), Saw: []string{"X-Client"}, Want: "200 web / saw:X-Client=192.0.2.7"},
 			{Name: "a router's timeout", Request: toHost(7001, "shop.test", "/slow?for=5s"), Want: "504"},
 			{Name: "a router's inverted match", Request: toHost(7001, "shop.test", "/", "X_Beta", "1"), Want: "200 web"},
 			{Name: "a router's last route", Request: toHost(7001, "shop.test", "/", "X-Beta", "1"), Want: "503"},
@@ -256,5 +257,50 @@ func TestParityIngressGateway(t *testing.T) {
 			{Name: "that service in plain text", Request: toHost(7008, "api.test", "/"), Want: "404"},
 		},
 		Problems: []string{"a certificate of its own"},
+	})
+}
+
+// TestParityIngressToOtherGateways has a service behind a terminating gateway, and one that only dc2's mesh gateway reaches.
+func TestParityIngressToOtherGateways(t *testing.T) {
+	check := rig.Request{
+		To: rig.Local(7002), Host: "rpc.ingress.consul", Method: http.MethodPost, Path: "/grpc.health.v1.Health/Check",
+		Header: http.Header{"Content-Type": {"application/grpc"}}, Body: make([]byte, 5),
+	}
+	parity.Run(t, parity.Case{
+		Services: `
+- {Kind: ingress-gateway, Name: edge, Address: 127.0.0.1, Port: 7000}
+- {Kind: terminating-gateway, Name: way-out, Address: 127.0.0.1, Port: 7100}
+- {Name: legacy, Port: 8001}
+- {Name: rpc, Port: 8002}`,
+		Remote: `
+- {Kind: mesh-gateway, Name: way-in, Address: 127.0.0.2, Port: 8443}
+- {Name: api, Port: 8101, Connect: {SidecarService: {Port: 21101, TaggedAddresses: {wan: {Address: 127.0.0.9, Port: 1}}}}}`,
+		Entries: `
+- {Kind: proxy-defaults, Name: global, Config: {protocol: http}, MeshGateway: {Mode: remote}}
+- {Kind: service-defaults, Name: rpc, Protocol: grpc}
+- {Kind: service-resolver, Name: far, Redirect: {Service: api, Datacenter: dc2}}
+- {Kind: service-resolver, Name: absent, Failover: {"*": {Targets: [{Service: api, Datacenter: dc2}]}}}
+- {Kind: terminating-gateway, Name: way-out, Services: [{Name: legacy}, {Name: rpc}]}
+- Kind: ingress-gateway
+  Name: edge
+  Listeners:
+    - {Port: 7001, Protocol: http, Services: [{Name: legacy}, {Name: far}, {Name: absent}]}
+    - {Port: 7002, Protocol: grpc, Services: [{Name: rpc}]}
+    - {Port: 7003, Protocol: grpc, TLS: {Enabled: true}, Services: [{Name: rpc}]}`,
+		Proxies: []parity.Proxy{
+			{ID: "edge", Gateway: "ingress"}, {ID: "way-out", Gateway: "terminating", Far: true},
+			{ID: "way-in", Gateway: "mesh", Remote: true, Far: true}, {ID: "api-sidecar-proxy", Remote: true},
+		},
+		Probes: []parity.Probe{
+			{Name: "a linked service", Request: toHost(7001, "legacy.ingress.consul", "/"), Want: "200 legacy"},
+			{Name: "a redirect to another datacenter", Request: toHost(7001, "far.ingress.consul", "/"), Want: "200 api"},
+			{Name: "a failover to another datacenter", Request: toHost(7001, "absent.ingress.consul", "/"), Want: "200 api"},
+			{
+				Name: "HTTP/2 all the way", Request: rig.Request{To: rig.Local(7002), Host: "rpc.ingress.consul", HTTP2: true},
+				Headers: []string{rig.ProtocolHeader}, Want: "200 rpc / X-Request-Protocol=HTTP/2.0",
+			},
+			{Name: "gRPC over HTTP/1.1", Request: check, Headers: []string{"Grpc-Status"}, Want: "200 rpc  Grpc-Status=0"},
+			{Name: "the protocol of gRPC over TLS", Observe: negotiated(7003), Want: "ALPN h2"},
+		},
 	})
 }

@@ -20,7 +20,6 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -105,8 +104,9 @@ func certificateRequest(id *url.URL, hosts []string) (request string, key []byte
 
 // signingServer is the gRPC port of one of Consul's servers.
 type signingServer struct {
-	address  string
-	security credentials.TransportCredentials
+	address string
+	// tls is nil for plain text.
+	tls *tls.Config
 }
 
 // signingServers lists the gRPC ports to which a token may be sent: those with TLS, and then those without on loopback. Their hosts are
@@ -125,10 +125,10 @@ func (c *client) signingServers(ctx context.Context, datacenter string) (servers
 			continue
 		}
 		if port := entry.Service.Meta["grpc_tls_port"]; port != "" {
-			servers = append(servers, signingServer{net.JoinHostPort(ip.String(), port), credentials.NewTLS(c.serverTLS(roots, datacenter))})
+			servers = append(servers, signingServer{net.JoinHostPort(ip.String(), port), c.serverTLS(roots, datacenter)})
 		}
 		if port := entry.Service.Meta["grpc_port"]; port != "" && ip.IsLoopback() {
-			plain = append(plain, signingServer{net.JoinHostPort(ip.String(), port), insecure.NewCredentials()})
+			plain = append(plain, signingServer{net.JoinHostPort(ip.String(), port), nil})
 		}
 	}
 	return append(servers, plain...), nil
@@ -144,7 +144,7 @@ func (c *client) serverTLS(roots api.CARootList, datacenter string) *tls.Config 
 		connect.Roots.AppendCertsFromPEM([]byte(root.RootCertPEM))
 	}
 	serverID := "spiffe://" + roots.TrustDomain + "/agent/server/dc/" + datacenter
-	config.InsecureSkipVerify, config.NextProtos = true, nil
+	config.InsecureSkipVerify, config.NextProtos = true, []string{"h2"}
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		leaf, options := state.PeerCertificates[0], operators
 		if len(leaf.URIs) == 1 && leaf.URIs[0].String() == serverID {
@@ -160,9 +160,17 @@ func (c *client) serverTLS(roots api.CARootList, datacenter string) *tls.Config 
 	return config
 }
 
+// dial makes the TLS handshake in gRPC's place, which would insist on ALPN. Consul's servers do not answer that.
+func (s signingServer) dial(ctx context.Context, address string) (net.Conn, error) {
+	if s.tls == nil {
+		return new(net.Dialer).DialContext(ctx, "tcp", address)
+	}
+	return (&tls.Dialer{Config: s.tls}).DialContext(ctx, "tcp", address)
+}
+
 // sign has the server sign a request, and returns the chain. Both are PEM.
 func (s signingServer) sign(ctx context.Context, token, request string) (chain string, err error) {
-	connection, err := grpc.NewClient("passthrough:///"+s.address, grpc.WithTransportCredentials(s.security), grpc.WithNoProxy())
+	connection, err := grpc.NewClient("passthrough:///"+s.address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(s.dial))
 	if err != nil {
 		return "", err
 	}

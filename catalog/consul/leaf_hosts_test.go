@@ -23,7 +23,6 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/types/known/emptypb"
@@ -70,11 +69,11 @@ func (a testAuthority) issue(t *testing.T, name string) (chain, key string) {
 	return a.sign(request), pemOf("PRIVATE KEY", succeeded(x509.MarshalPKCS8PrivateKey(private)))
 }
 
-// startSigner starts a gRPC port that signs every request, and notes the token of the last.
+// startSigner starts a gRPC port that signs every request, and notes the token of the last. Like Consul's, it has no ALPN.
 func (a testAuthority) startSigner(t *testing.T, chain, key string, token *atomic.Value) (port int) {
 	t.Helper()
 	pair := succeeded(tls.X509KeyPair([]byte(chain), []byte(key)))
-	server := grpc.NewServer(grpc.Creds(credentials.NewServerTLSFromCert(&pair)), grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+	server := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		token.Store(strings.Join(metadata.ValueFromIncomingContext(stream.Context(), "x-consul-token"), ","))
 		var request wrapperspb.StringValue
 		if err := stream.RecvMsg(&request); err != nil {
@@ -86,7 +85,9 @@ func (a testAuthority) startSigner(t *testing.T, chain, key string, token *atomi
 		return stream.SendMsg(&answer)
 	}))
 	listener := succeeded(new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0"))
-	go func() { _ = server.Serve(listener) }() // It ends when it is stopped.
+	go func() {
+		_ = server.Serve(tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{pair}}))
+	}() // It ends when it is stopped.
 	t.Cleanup(server.Stop)
 	return listener.Addr().(*net.TCPAddr).Port
 }

@@ -2,7 +2,6 @@ package consul
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -103,17 +102,6 @@ func (r reporter) headerSteps(wire *api.HTTPHeaderModifiers, onResponse bool) (s
 		}
 	}
 	return steps
-}
-
-// envoyVariable matches what Envoy would fill in, since Consul hands it a header's value as a format string.
-var envoyVariable = regexp.MustCompile(`%[A-Z][A-Z0-9_]*(\(.*?\))?(:\d+)?%`)
-
-func (r reporter) headerValue(name, value string) routing.Template {
-	if variable := envoyVariable.FindString(strings.ReplaceAll(value, "%%", "")); variable != "" {
-		r.warning(fmt.Sprintf("the variable %.60s in header %s is not supported", variable, name), "remove it; it is sent as it is written")
-		return routing.Text(value)
-	}
-	return routing.Text(strings.ReplaceAll(value, "%%", "%"))
 }
 
 // mapHashes returns a step for each hash policy of a load balancer.

@@ -125,12 +125,13 @@ func Appending(name, format string) *corev3.HeaderValueOption {
 
 // Facts are the format strings of the facts of a request.
 var Facts = map[routing.Fact]string{
-	routing.RequestHost:   "%REQ(:authority)%",
-	routing.RequestPath:   "%PATH(NQ:PATH)%",
-	routing.RequestTarget: "%REQ(:path)%",
-	routing.RequestScheme: "%REQ(x-forwarded-proto)%",
-	routing.ClientAddress: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%",
-	routing.ListenerPort:  "%DOWNSTREAM_LOCAL_PORT%",
+	routing.RequestHost:          "%REQ(:authority)%",
+	routing.RequestPath:          "%PATH(NQ:PATH)%",
+	routing.RequestTarget:        "%REQ(:path)%",
+	routing.RequestScheme:        "%REQ(x-forwarded-proto)%",
+	routing.ClientAddress:        "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%",
+	routing.ClientAddressAndPort: "%DOWNSTREAM_REMOTE_ADDRESS%",
+	routing.ListenerPort:         "%DOWNSTREAM_LOCAL_PORT%",
 }
 
 // Format writes a template in Envoy's format language, in which users' text stays text.

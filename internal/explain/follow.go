@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"net"
 	"net/http"
 	"regexp"
 	"slices"
@@ -160,7 +161,8 @@ func (t *trace) fill(template routing.Template) string {
 	return template.Fill(map[routing.Fact]string{
 		routing.RequestHost: m.Authority, routing.RequestPath: m.Path, routing.RequestTarget: m.Target(),
 		routing.RequestScheme: strings.Join(m.Header("x-forwarded-proto"), ","), routing.ClientAddress: m.Client.String(),
-		routing.ListenerPort: strconv.Itoa(int(t.at.Address.Port())),
+		routing.ClientAddressAndPort: net.JoinHostPort(m.Client.String(), "PORT"),
+		routing.ListenerPort:         strconv.Itoa(int(t.at.Address.Port())),
 	})
 }
 

@@ -269,6 +269,7 @@ const (
 	// ClientAddress heeds the listener's trusted hops.
 	ClientAddress
 	ListenerPort
+	ClientAddressAndPort
 )
 
 // Text returns the template of some text alone, which is empty for none.

@@ -74,7 +74,7 @@ func PlanRegistered(name mesh.GatewayName, gateway *mesh.Gateway, services trans
 	for i := range plan.Plan.Listeners {
 		spec := &plan.Plan.Listeners[i]
 		l := lists.Find(gateway.Listeners, func(l mesh.GatewayListener) bool { return l.Port == spec.Address.Port() })
-		spec.TLS, spec.Registered = l.TLS, &listeners.Registered{Protocols: offeredProtocols[l.Protocol], MaxRequestHeadersKB: l.MaxRequestHeadersKB}
+		spec.TLS, spec.Registered = l.TLS, &listeners.Registered{Protocol: l.Protocol, MaxRequestHeadersKB: l.MaxRequestHeadersKB}
 		spec.Registered.Guarded = slices.ContainsFunc(l.Routes, func(route mesh.GatewayRoute) bool { return guards(route.Steps) })
 		for _, certificate := range l.Certificates {
 			spec.Registered.Certificates = append(spec.Registered.Certificates, plan.addCertificate(certificate))
@@ -84,11 +84,6 @@ func PlanRegistered(name mesh.GatewayName, gateway *mesh.Gateway, services trans
 		}
 	}
 	return plan
-}
-
-// offeredProtocols are those of Consul's handshakes, by the protocol of the listener.
-var offeredProtocols = map[catalog.Protocol][]string{
-	catalog.HTTP: {"http/1.1"}, catalog.HTTP2: {"h2", "http/1.1"}, catalog.GRPC: {"h2", "http/1.1"},
 }
 
 // servedLeaf returns the leaf that a gateway serves to its clients.
@@ -182,10 +177,17 @@ func (p *planner) findServices(r *resolvedRoute) {
 			continue
 		}
 		r.to = translate.WeightedClusters(last, clusterOf)
-		for _, route := range chain.Routes {
-			if !r.isTCP {
-				r.chainRoutes = append(r.chainRoutes, chainRoute{route.Rule, route.Steps, translate.WeightedClusters(route, clusterOf)})
-			}
+		if !r.isTCP {
+			r.chainRoutes = lists.Map(chain.Routes, func(route mesh.Route) chainRoute {
+				return chainRoute{route.Rule, route.Steps, translate.WeightedClusters(route, clusterOf)}
+			})
+		}
+		// A chain of one route has no router, so any timeout is its resolver's, which Consul does not apply on an API gateway.
+		if len(r.chainRoutes) == 1 && p.fleet.Registered == catalog.APIGateway {
+			r.chainRoutes[0].steps = lists.Filter(r.chainRoutes[0].steps, func(step routing.Step) bool {
+				_, isTimeout := step.(routing.Timeout)
+				return !isTimeout
+			})
 		}
 	}
 }
