@@ -22,7 +22,10 @@ type Drain struct {
 type instanceKey struct{ node, id string }
 
 // PlanDrain finds the instances of a target. Unless forced, it refuses one that has none, or that would empty a service.
-func PlanDrain(services []*merged.Service, target override.Target, force bool) (Drain, error) {
+// failsAtProxies reports whether proxies cannot use an instance that its catalog takes for healthy.
+func PlanDrain(
+	services []*merged.Service, failsAtProxies func(*merged.Service, merged.Endpoint) bool, target override.Target, force bool,
+) (Drain, error) {
 	plan, drains := Drain{Target: target}, override.Drains{target: {Target: target}}
 	var nodes, emptied []string
 	for _, service := range services {
@@ -31,7 +34,7 @@ func PlanDrain(services []*merged.Service, target override.Target, force bool) (
 			nodes = lists.AppendNew(nodes, key.node)
 			plan.Instances = append(plan.Instances, fmt.Sprintf("%s of service %s", override.Target{Instance: key.id, Node: key.node}.Subject(), service.Name))
 		}
-		if len(named) > 0 && wouldEmpty(service, named) {
+		if len(named) > 0 && wouldEmpty(service, named, failsAtProxies) {
 			emptied = append(emptied, service.Name.String())
 		}
 	}
@@ -73,13 +76,17 @@ func namedIn(service *merged.Service, drains override.Drains) map[instanceKey]bo
 	return named
 }
 
-func wouldEmpty(service *merged.Service, named map[instanceKey]bool) bool {
+func wouldEmpty(service *merged.Service, named map[instanceKey]bool, failsAtProxies func(*merged.Service, merged.Endpoint) bool) bool {
 	isNamed := func(e *merged.Endpoint) bool { return !e.Independent && named[instanceKey{e.Node, e.ID}] }
 	losesLast := func(endpoints []merged.Endpoint) bool {
 		needed := merged.Irreplaceable(endpoints, func(e *merged.Endpoint) bool { return e.Drain != nil || isNamed(e) })
 		return slices.ContainsFunc(needed, func(i int) bool { return isNamed(&endpoints[i]) })
 	}
-	return losesLast(service.Endpoints) || slices.ContainsFunc(service.Backends, func(b merged.Backend) bool { return losesLast(b.Endpoints) })
+	losesLastThatWorks := func(endpoints []merged.Endpoint) bool {
+		return losesLast(endpoints) || losesLast(lists.Filter(endpoints, func(e merged.Endpoint) bool { return !failsAtProxies(service, e) }))
+	}
+	return losesLastThatWorks(service.Endpoints) ||
+		slices.ContainsFunc(service.Backends, func(b merged.Backend) bool { return losesLastThatWorks(b.Endpoints) })
 }
 
 func errUnknown(services []*merged.Service, target override.Target) error {

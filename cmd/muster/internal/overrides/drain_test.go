@@ -25,7 +25,9 @@ func TestPlanDrain(t *testing.T) {
 		},
 		{Name: catalog.ServiceName{Name: "db"}, Endpoints: []merged.Endpoint{on("db-1", "n4"), dead}},
 		{Name: catalog.ServiceName{Name: "api"}, Endpoints: []merged.Endpoint{on("api-1", "n6", "v1"), on("api-2", "n7", "v2")}},
+		{Name: catalog.ServiceName{Name: "cart"}, Endpoints: []merged.Endpoint{on("works", "n8"), on("ejected", "n9")}},
 	}
+	isEjected := func(_ *merged.Service, e merged.Endpoint) bool { return e.ID == "ejected" }
 	for _, c := range []struct {
 		instance, node string
 		force          bool
@@ -40,11 +42,13 @@ func TestPlanDrain(t *testing.T) {
 		{"", "n4", true, "n4 [instance db-1 on n4 of service db] <nil>"},
 		{"db-2", "", false, "n5 [instance db-2 on n5 of service db] <nil>"},
 		{"api-2", "", false, "no instance would serve api"},
+		{"works", "", false, "no instance would serve cart"},
+		{"ejected", "", false, "n9 [instance ejected on n9 of service cart] <nil>"},
 		{"canry", "", false, `did you mean "canary"`},
 		{"", "elsewhere", false, "node elsewhere has no instance"},
 		{"", "elsewhere", true, "elsewhere [] <nil>"},
 	} {
-		plan, err := PlanDrain(services, override.Target{Kind: override.Drain, Instance: c.instance, Node: c.node}, c.force)
+		plan, err := PlanDrain(services, isEjected, override.Target{Kind: override.Drain, Instance: c.instance, Node: c.node}, c.force)
 		if got := fmt.Sprintf("%s %v %v", plan.Target.Node, plan.Instances, err); !strings.Contains(got, c.want) {
 			t.Errorf("%+v: got %s", c, got)
 		}

@@ -148,13 +148,11 @@ func (k *Keeper) put(records []override.Record) (saveErr, err error) {
 	for _, r := range records {
 		log = log.With(r, now)
 	}
-	for shrunk := true; len(encode(log)) > maxSize; {
+	for shrunk := true; shrunk && len(encode(log)) > maxSize; {
 		log, shrunk = log.WithoutOldestEnded(now)
-		if !shrunk && records[0].Undone {
-			break
-		} else if !shrunk {
-			return nil, ErrFull
-		}
+	}
+	if len(encode(log)) > maxSize && !records[0].Undone {
+		return nil, ErrFull
 	}
 	k.take(log)
 	if k.options.StateDir == "" {

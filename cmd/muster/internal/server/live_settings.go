@@ -80,15 +80,16 @@ func (r *liveRules) scanFiles() filewatch.Scan {
 	sidecars := r.sidecars.current
 	reading := r.readFiles()
 	frozen, frozenChanged := r.scanFrozenFiles()
-	if !reflect.DeepEqual(reading.Fleets, r.secrets) {
+	switch {
+	case !reflect.DeepEqual(reading.Fleets, r.secrets):
 		what := changedFiles(r.secrets, reading.Fleets)
 		r.secrets = reading.Fleets
 		r.publish()
 		r.logger.Info(what + " reloaded")
-	} else if sidecars != r.sidecars.current {
+	case sidecars != r.sidecars.current:
 		r.publish()
 		r.logger.Info("the authorities of an egress reloaded")
-	} else if frozenChanged {
+	case frozenChanged:
 		r.publish()
 	}
 	return filewatch.Scan{Paths: append(reading.Paths, frozen.Paths...), Unsettled: reading.Unsettled || frozen.Unsettled}

@@ -14,7 +14,9 @@ import (
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/overrides"
+	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/lists"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/override"
 	"github.com/muster/muster/internal/wakeup"
 	"github.com/muster/muster/xds"
@@ -113,7 +115,7 @@ func (s *Server) recordsFor(request admin.OverrideRequest, active []override.Ove
 	if request.Kind == override.Freeze {
 		next.ID = cmp.Or(request.ID, rand.Text())
 	} else if wakeup.IsClosed(s.xds.Ready()) {
-		plan, err := overrides.PlanDrain(s.catalog.Services(), request.Target, request.Force)
+		plan, err := overrides.PlanDrain(s.catalog.Services(), s.failsAtProxies(), request.Target, request.Force)
 		if err != nil {
 			return nil, err
 		}
@@ -126,6 +128,15 @@ func (s *Server) recordsFor(request admin.OverrideRequest, active []override.Ove
 		next.ID, next.Since, next.Reason = active[i].ID, active[i].Since, cmp.Or(next.Reason, active[i].Reason)
 	}
 	return []override.Record{{Override: next}}, nil
+}
+
+// failsAtProxies returns a test of whether this server's proxies report an instance as failing.
+func (s *Server) failsAtProxies() func(*merged.Service, merged.Endpoint) bool {
+	reports := s.Reports()
+	return func(service *merged.Service, e merged.Endpoint) bool {
+		_, verdict := reports.Endpoint(service, e)
+		return verdict.State == explain.StateFailing
+	}
 }
 
 // stillDrained tells of the drains that keep instances out all the same, once those of a target are undone.

@@ -43,7 +43,7 @@ func encode(cluster string, tiers [][]Member, proxyless bool, policy *endpointv3
 	}
 	if policy == nil && (len(tiers) > 1 || count > 1 && tiers[0][0].InAggregate) {
 		// One healthy instance then counts as a whole tier. By default, Envoy spills over below 72%.
-		factor := uint32(100 * count) //nolint:gosec // No service has 40 million instances.
+		factor := uint32(100 * count)
 		assignment.Policy = &endpointv3.ClusterLoadAssignment_Policy{OverprovisioningFactor: wrapperspb.UInt32(factor)}
 	}
 	return resource.Encode(cluster, assignment, resource.Needs{})

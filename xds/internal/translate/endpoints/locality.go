@@ -193,7 +193,7 @@ func (w *weighing) rounded() []Member {
 		divisor = gcd(divisor, uint64(w.members[i].Weight))
 	}
 	for i := range w.members {
-		w.members[i].Weight /= uint32(divisor) //nolint:gosec // It divides a weight.
+		w.members[i].Weight /= uint32(divisor)
 	}
 	return sortMembers(w.members)
 }
