@@ -99,7 +99,7 @@ func (site incident) failingInstancesAreNeverGreen(_ *testing.T, tab *browser.Ta
 	tab.Open(site.home + "?view=instances")
 	tab.AwaitText(rowWith(".pill.good"), "fine-1", "healthy", "/s")
 	tab.AwaitText(rowWith(".pill.idle"), "quiet-1", "unknown")
-	tab.AwaitText(rowWith(".pill.warn"), "flaky-1", "fails", "500")
+	tab.AwaitText(rowWith(".pill.warn"), "flaky-1", "degraded", "answered 500")
 	tab.AwaitText(rowWith(".pill.bad"), "unchecked-1", "fails its check")
 	tab.AwaitText(rowWith(".pill.bad"), "dead-1", "connection")
 	tab.AwaitText(rowWith(".pill:is(.bad, .warn)"), "meshed-1", "sidecar")
