@@ -15,7 +15,10 @@ import (
 )
 
 // Where Debian's package and the makers' archive put the CNI plugins that bridge mode needs.
-const cniPath = "/usr/lib/cni:/opt/cni/bin"
+const cniPath = "/usr/lib/cni:/opt/cni/bin:" + OwnPlugins
+
+// OwnPlugins is the folder for a test's own CNI plugins. It is in the tests' private /run.
+const OwnPlugins = "/run/cni-plugins"
 
 // NomadOptions turn on what is off by default.
 type NomadOptions struct {
