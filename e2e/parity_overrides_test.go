@@ -55,7 +55,7 @@ func TestParityEnvoyJSON(t *testing.T) {
     {DestinationName: db, LocalBindPort: 9002, Config: {envoy_cluster_json: %q}}]}}}
 - {Name: api, Port: 8001, Connect: {SidecarService: {Port: 21001, Proxy: {Config: {envoy_public_listener_json: %q, envoy_local_cluster_json: %q}}}}}
 - {Name: db, Port: 8002, Connect: {SidecarService: {Port: 21002, Proxy: {Config: {bind_port: 21102}}}}}
-- {Name: mistaken, Port: 8003, Connect: {SidecarService: {Port: 21003, Proxy: {Config: {envoy_public_listener_json: '{"adress": {}}'}}}}}`,
+- {Name: mistaken, Port: 8003, Connect: {SidecarService: {Port: 21003, Proxy: {Config: {envoy_public_listener_json: '{"binding": {}}'}}}}}`,
 			tracingJSON, listenerJSON(9101, "caller", apiUnderConsul), clusterJSON(strings.Replace(apiUnderConsul, "api", "db", 1), 21102),
 			listenerJSON(21001, "callee", "local_app"), clusterJSON("local_app", 8101)),
 		Entries: `
@@ -76,7 +76,7 @@ func TestParityEnvoyJSON(t *testing.T) {
 				return fmt.Sprint(response.Status, " sampled: ", strings.HasSuffix(response.Saw("Traceparent"), "-01"))
 			}},
 		},
-		Problems: []string{`envoy_public_listener_json is not valid: unknown field "adress"`},
+		Problems: []string{`envoy_public_listener_json is not valid: unknown field "binding"`},
 	})
 }
 

@@ -74,7 +74,7 @@ func TestParityTrafficRules(t *testing.T) {
     - {Match: {HTTP: {PathRegex: "/item/[0-9]+"}}, Destination: {Service: renamed}}
     - {Match: {HTTP: {PathPrefix: /sick}}, Destination: {Service: sick}}
     - {Match: {HTTP: {PathPrefix: /slow}}, Destination: {RequestTimeout: 50ms}}
-    - {Match: {HTTP: {PathPrefix: /variable}}, Destination: {RequestHeaders: {Set: {X-Via: "%PROTOCOL%"}}}}
+    - {Match: {HTTP: {PathPrefix: /variable}}, Destination: {RequestHeaders: {Set: {X-Via: "%PROTOCOL%", X-Client: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT% %REQ(:PATH)%"}}}}
     - {Match: {HTTP: {PathPrefix: /inverted, Header: [{Name: X-Tier, Exact: free, Invert: true}]}}, Destination: {Service: spare}}
     - {Match: {HTTP: {Header: [{Name: X-Team, Suffix: blue}]}}, Destination: {Service: spare}}
     - {Match: {HTTP: {QueryParam: [{Name: v, Regex: "2|3"}]}}, Destination: {Service: spare}}`,
@@ -94,8 +94,9 @@ func TestParityTrafficRules(t *testing.T) {
 			{Name: "more than that parameter", Request: shop("/?v=23"), Want: "200 shop"},
 			{Name: "an exposed path", Request: rig.Request{To: "127.0.0.1:21500", Path: "/health"}, Want: "200 shop /health"},
 			{Name: "a path that is not exposed", Request: local(21500), Want: "404"},
+			{Name: "variables that are filled in", Request: shop("/variable"), Saw: []string{"X-Client"}, Want: "200 shop /variable saw:X-Client=127.0.0.1 /variable"},
 			{
-				Name: "one of Envoy's variables", Request: shop("/variable"), Saw: []string{"X-Via"}, Want: "200 shop /variable saw:X-Via=HTTP/1.1",
+				Name: "one that is not", Request: shop("/variable"), Saw: []string{"X-Via"}, Want: "200 shop /variable saw:X-Via=HTTP/1.1",
 				Differs: &parity.Difference{Muster: "200 shop /variable saw:X-Via=%PROTOCOL%", Documented: "is sent as it is written, with a warning"},
 			},
 		},

@@ -2,6 +2,7 @@ package parity
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -106,18 +107,18 @@ func (w *World) awaitWanted(t *testing.T) (got outcomes) {
 	t.Helper()
 	w.T = t
 	rig.Await(t, "Consul's mesh to settle", func() error {
-		var wrong string
+		var wrong []error
 		before := got
 		got = w.round()
 		for _, probe := range w.c.Probes {
 			switch outcome := got[probe.Name]; {
 			case !strings.HasPrefix(outcome, probe.Want):
-				wrong += fmt.Sprintf("\n%s: %q, want it to begin with %q", probe.Name, outcome, probe.Want)
+				wrong = append(wrong, fmt.Errorf("%s: %q, want it to begin with %q", probe.Name, outcome, probe.Want))
 			case outcome != before[probe.Name]:
-				wrong += fmt.Sprintf("\n%s: %q, after %q", probe.Name, outcome, before[probe.Name])
+				wrong = append(wrong, fmt.Errorf("%s: %q, after %q", probe.Name, outcome, before[probe.Name]))
 			}
 		}
-		return errorUnlessEmpty(wrong)
+		return errors.Join(wrong...)
 	})
 	for _, probe := range w.c.Probes {
 		t.Logf("%s: %s", probe.Name, got[probe.Name])
@@ -130,7 +131,7 @@ func (w *World) awaitOutcomes(t *testing.T, m mesh, consul outcomes, hopeless fu
 	t.Helper()
 	w.T = t
 	rig.Await(t, "the outcomes that Consul's server gave", func() error {
-		var wrong string
+		var wrong []error
 		got := w.round()
 		for _, probe := range w.c.Probes {
 			outcome, want := got[probe.Name], consul[probe.Name]
@@ -138,21 +139,14 @@ func (w *World) awaitOutcomes(t *testing.T, m mesh, consul outcomes, hopeless fu
 				want = probe.Differs.Muster
 			}
 			if outcome != want {
-				wrong += fmt.Sprintf("\n%s: %q, want %q", probe.Name, outcome, want)
+				wrong = append(wrong, fmt.Errorf("%s: %q, want %q", probe.Name, outcome, want))
 			}
 		}
-		if wrong != "" && hopeless != nil && hopeless() {
-			t.Fatal(wrong)
+		if len(wrong) > 0 && hopeless != nil && hopeless() {
+			t.Fatal(errors.Join(wrong...))
 		}
-		return errorUnlessEmpty(wrong)
+		return errors.Join(wrong...)
 	})
-}
-
-func errorUnlessEmpty(text string) error {
-	if text == "" {
-		return nil
-	}
-	return fmt.Errorf("these differ:%s", text)
 }
 
 // checkProbes ends the test for a probe that could not fail, and for a difference that the manual does not have.

@@ -116,7 +116,7 @@ func (w *World) consulEnvoy(t *testing.T, proxy Proxy, consul agent, xdsAddr, ad
 	}
 	bootstrap := rig.Command{Path: rig.Program("consul"), Args: args}.With(w.token()...).Output(t)
 	path := Folder + "/bootstrap-" + strconv.Itoa(rig.Port(adminAddr)) + ".json"
-	rig.Check(t, os.WriteFile(path, []byte(bootstrap), 0o644)) //nolint:gosec // The proxy may run as another user.
+	rig.Check(t, os.WriteFile(path, []byte(bootstrap), 0o644))
 	return rig.Command{Path: rig.Program("envoy"), Args: []string{
 		"-c", path, "-l", "error", "--concurrency", "1", "--disable-hot-restart", "--drain-time-s", "1", "--drain-strategy", "immediate",
 	}}

@@ -126,7 +126,7 @@ func (w *World) save(t *testing.T, r recording) {
 	if strings.Contains(text, "PRIVATE KEY") {
 		t.Fatal("the recording would have a private key; give it to the case as a variable")
 	}
-	rig.Check(t, os.WriteFile(w.recordingPath(), []byte(text), 0o644)) //nolint:gosec // It is a file of the repository.
+	rig.Check(t, os.WriteFile(w.recordingPath(), []byte(text), 0o644))
 }
 
 func encode(t *testing.T, value any, indent string) string {

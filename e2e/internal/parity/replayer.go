@@ -66,6 +66,11 @@ func (r *replayer) lacksAnswers() bool {
 }
 
 func (r *replayer) handle(agent datacenter, w http.ResponseWriter, request *http.Request) {
+	// This port may be the one that the recorded agent had for gRPC, which is not replayed.
+	if !strings.HasPrefix(request.URL.Path, "/v1/") {
+		http.NotFound(w, request)
+		return
+	}
 	questions := questionsOf(agent, request)
 	r.block(request)
 	w.Header().Set("X-Consul-Index", strconv.FormatUint(r.recording.Index, 10))
@@ -138,7 +143,7 @@ func (r *replayer) answer(q question) answer {
 		return succeed(leaf)
 	case found:
 		return recorded
-	case method == http.MethodGet && path == target && listsNothing(path):
+	case method == http.MethodGet && path == target && r.listsNothing(dc, path):
 		return succeed([]object{})
 	}
 	r.mu.Lock()
@@ -150,8 +155,13 @@ func (r *replayer) answer(q question) answer {
 }
 
 // listsNothing reports whether a path that was not recorded must be an empty list. A recording has every service that is
-// registered, and every kind of entry that the case writes. Consul writes the bound API gateways itself.
-func listsNothing(path string) bool {
-	folder, name, _ := strings.Cut(strings.Replace(path, "health/", "health-", 1), "/")
-	return slices.Contains([]string{"config", "health-service"}, folder) && !strings.Contains(name, "/") && name != "bound-api-gateway"
+// registered, and every kind of entry that the case writes.
+func (r *replayer) listsNothing(dc datacenter, path string) bool {
+	// Consul writes one of these itself for each API gateway.
+	if path == "config/bound-api-gateway" {
+		gateways, recorded := r.answers[get(dc, "config/", api.APIGateway)]
+		return !recorded || string(gateways.Body) == "[]"
+	}
+	kind, isEntries := strings.CutPrefix(path, "config/")
+	return isEntries && !strings.Contains(kind, "/") || strings.HasPrefix(path, "health/service/")
 }

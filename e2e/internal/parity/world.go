@@ -56,10 +56,11 @@ func newWorld(t *testing.T, c Case) *World {
 	checkProbes(t, c.Probes)
 	w := &World{T: t, c: c, name: t.Name(), Certificates: rig.NewCertificates(t, c.CertNames...), variables: map[string]string{"TOKEN": rig.RootToken}}
 	maps.Copy(w.variables, c.Variables)
-	rig.Check(t, os.Mkdir(Folder, 0o755)) //nolint:gosec // A proxy may run as another user.
+	// A proxy may run as another user.
+	rig.Check(t, os.Mkdir(Folder, 0o755))
 	for name, path := range map[string]string{"CA": w.Certificates.CAFile, "CERT": w.Certificates.CertFile, "KEY": w.Certificates.KeyFile} {
 		w.variables[name] = rig.ReadFile(t, path)
-		rig.Check(t, os.WriteFile(Folder+"/"+strings.ToLower(name)+".pem", []byte(w.variables[name]), 0o644)) //nolint:gosec // As above.
+		rig.Check(t, os.WriteFile(Folder+"/"+strings.ToLower(name)+".pem", []byte(w.variables[name]), 0o644))
 	}
 	w.entries, w.services = w.parse(t, c.Entries), map[datacenter][]object{primary: w.parse(t, c.Services)}
 	if c.Remote != "" {

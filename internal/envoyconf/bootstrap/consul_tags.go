@@ -31,15 +31,18 @@ func capturing(parts []namePart, first, last int) string {
 	var pattern strings.Builder
 	for i, part := range parts {
 		text := `[^.~]+`
-		if i == first && i == last {
-			text = "(" + text + ")"
-		} else if i == last {
+		if i == last {
 			text += ")"
 		}
-		if text += part.end; part.optional {
+		if i == first && first == last {
+			text = "(" + text
+		}
+		text += part.end
+		if part.optional {
 			text = "(?:" + text + ")?"
 		}
-		if i == first && i != last {
+		// A group of several parts is there even if its first part is not.
+		if i == first && first != last {
 			text = "(" + text
 		}
 		pattern.WriteString(text)
