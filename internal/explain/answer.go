@@ -53,8 +53,10 @@ type Origin struct {
 // Target is a pool that traffic is sent to.
 type Target struct {
 	// Name is that of a service, or NAME@DIALECT for a backend that another tool's tags define.
-	Name      string `json:"name"`
-	IsBackend bool   `json:"backend,omitempty"`
+	Name string `json:"name"`
+	// External says that a backend has other servers, such as one for forward auth, and not the instances of the services that name it.
+	External  bool `json:"external,omitempty"`
+	IsBackend bool `json:"backend,omitempty"`
 	// Services are those whose instances are in it.
 	Services []string `json:"services"`
 	// Cluster is Envoy's name for it.

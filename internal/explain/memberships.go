@@ -9,6 +9,7 @@ import (
 )
 
 // memberships returns an instance's own endpoint, and then those that it has in its service's backends, which may dial other ports.
+// It leaves out the other servers that its tags name.
 func memberships(service *merged.Service, e *merged.Endpoint) []*merged.Endpoint {
 	all := []*merged.Endpoint{e}
 	isIt := func(other merged.Endpoint) bool {
@@ -19,10 +20,11 @@ func memberships(service *merged.Service, e *merged.Endpoint) []*merged.Endpoint
 		i, found := slices.BinarySearchFunc(backend.Endpoints, e, func(other merged.Endpoint, e *merged.Endpoint) int {
 			return cmp.Or(cmp.Compare(other.Node, e.Node), cmp.Compare(other.ID, e.ID), cmp.Compare(other.Source, e.Source))
 		})
-		if !found {
+		if !found && service.PooledFrom != nil {
 			i = slices.IndexFunc(backend.Endpoints, isIt)
+			found = i >= 0
 		}
-		if i >= 0 {
+		if found && !backend.Endpoints[i].Independent {
 			all = append(all, &backend.Endpoints[i])
 		}
 	}

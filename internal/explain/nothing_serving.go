@@ -50,7 +50,11 @@ func NothingServing(service *merged.Service) catalog.Problem {
 // addNothingServing adds that problem for each service of the answer that has it. The server's own list has it only once it
 // has lasted, and only if nobody meant it.
 func (ex *explainer) addNothingServing() {
-	asked := lists.FlatMap(ex.answer.pools(), func(p Pool) []string { return p.Services })
+	asked := lists.FlatMap(ex.answer.pools(), func(p Pool) []string { return p.dependsOn() })
+	// A service may be there only to name another server.
+	if ex.answer.Service != nil && ex.answer.Flows {
+		return
+	}
 	for _, service := range ex.Services {
 		about := problem.Service(service.Name)
 		isListed := func(p catalog.Problem) bool { return p.Kind == catalog.ProblemNothingServing && p.About == about }
@@ -60,12 +64,20 @@ func (ex *explainer) addNothingServing() {
 	}
 }
 
+// dependsOn lists the services whose instances a target needs.
+func (t Target) dependsOn() []string {
+	if t.External {
+		return nil
+	}
+	return t.Services
+}
+
 // Used returns the names of the services that a route, a forward auth or an upstream leads to.
 func (f Facts) Used() map[string]bool {
 	used := map[string]bool{}
 	add := func(cases []Case) {
 		for _, c := range cases {
-			for _, name := range lists.FlatMap(slices.Concat(c.To, c.Auth), func(to Destination) []string { return to.Services }) {
+			for _, name := range lists.FlatMap(slices.Concat(c.To, c.Auth), func(to Destination) []string { return to.dependsOn() }) {
 				used[name] = true
 			}
 		}

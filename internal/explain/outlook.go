@@ -135,7 +135,7 @@ func authFailure(pool Pool, clause string) string {
 func (t Target) Title() string {
 	const most = 3
 	switch {
-	case t.IsBackend && len(t.Services) > 0 && len(t.Services) <= most:
+	case t.IsBackend && !t.External && len(t.Services) > 0 && len(t.Services) <= most:
 		return strings.Join(t.Services, " and ")
 	case t.Name == "":
 		return t.Cluster

@@ -74,7 +74,7 @@ func (r *Reports) addVerdicts(instances []Instance) {
 
 // names lists those under which proxies report the requests for a target.
 func (t Target) names() []string {
-	if t.IsBackend && len(t.Services) > 1 {
+	if t.External || t.IsBackend && len(t.Services) > 1 {
 		return []string{t.Name}
 	}
 	return lists.SortedSet(append([]string{t.Name}, t.Services...))
@@ -94,7 +94,7 @@ func (r *Reports) weigh(pool Pool, from origin) (result reported) {
 		recent.Add(flowsTo(r.recent, name).Total(isSent))
 		failures = append(failures, r.failures[name]...)
 	}
-	result.share, result.cause = instancesFailing(pool.Instances)
+	result.share, result.cause = instancesFailing(pool)
 	result.succeeds = window.Requests > window.Errors
 	switch counts, failing := r.failingCounts(window, recent); {
 	case result.share == 1 && !slices.ContainsFunc(pool.Instances, func(i Instance) bool { return i.Envoy != nil && i.Envoy.Usable }):
@@ -113,11 +113,11 @@ func (r *Reports) weigh(pool Pool, from origin) (result reported) {
 	return result
 }
 
-// instancesFailing returns the share of requests that some instances would fail, and a clause on those in trouble.
-func instancesFailing(instances []Instance) (share float64, cause string) {
+// instancesFailing returns the share of requests that a pool's instances would fail, and a clause on those in trouble.
+func instancesFailing(pool Pool) (share float64, cause string) {
 	var troubled []Instance
 	var candidates, setAside int
-	for _, instance := range instances {
+	for _, instance := range pool.Instances {
 		if instance.Envoy == nil {
 			continue
 		}
@@ -135,6 +135,9 @@ func instancesFailing(instances []Instance) (share float64, cause string) {
 	}
 	worst := slices.MaxFunc(troubled, func(a, b Instance) int { return cmp.Compare(a.share, b.share) })
 	cause = fmt.Sprintf("instance %s %s", worst.ID, worst.Envoy.Reason)
+	if pool.External {
+		cause = worst.Address + " " + worst.Envoy.Reason
+	}
 	if len(troubled) > 1 {
 		cause = fmt.Sprintf("%d of %d instances are in trouble, and %s", len(troubled), candidates+setAside, cause)
 	}

@@ -44,7 +44,7 @@ func (ex *explainer) explainService(m *message, service *merged.Service) {
 	}
 	// A backend may dial another port, so the service is judged by the pool that does worst of those that get traffic.
 	counted := s.Pool
-	if flowing := lists.Filter(pools, Pool.flows); len(flowing) > 0 {
+	if flowing := lists.Filter(pools, func(p Pool) bool { return p.flows() && (!p.External || len(s.Instances) == 0) }); len(flowing) > 0 {
 		counted, ex.answer.Flows = slices.MaxFunc(flowing, func(a, b Pool) int {
 			return cmp.Or(cmp.Compare(a.reported.share, b.reported.share), min(len(a.reported.cause), 1)-min(len(b.reported.cause), 1))
 		}), true

@@ -17,7 +17,7 @@ func (a *assembly) addURLs() {
 			continue
 		}
 		server := &catalog.Instance{ID: to.Backend.String()}
-		endpoint := merged.Endpoint{ID: server.ID, Source: a.Source, Address: pair, Health: catalog.Passing, Weight: 1}
+		endpoint := merged.Endpoint{ID: server.ID, Source: a.Source, Address: pair, Health: catalog.Passing, Weight: 1, Independent: true}
 		endpoint.Dial, endpoint.Reason = a.dialable(server, pair, a.Policy.Check)
 		if endpoint.Serving() {
 			endpoint.Reason = "address from its tags"

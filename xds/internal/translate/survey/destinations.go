@@ -44,6 +44,11 @@ func (s *Survey) target(target translate.Target) explain.Target {
 	switch {
 	case target.IsBackend():
 		described.Services = lists.Map(s.Backers(target), func(service *merged.Service) string { return service.Name.String() })
+		described.External = slices.ContainsFunc(s.Backers(target), func(service *merged.Service) bool {
+			return slices.ContainsFunc(service.Backends, func(b merged.Backend) bool {
+				return b.Name == target.Backend && len(b.Endpoints) > 0 && b.Endpoints[0].Independent
+			})
+		})
 	case target.Service.Name == "":
 		described.Name = "nowhere"
 	default:
