@@ -71,10 +71,7 @@ func (snap *snapshot) addCalls(survey explain.Survey) {
 		if snap.byName[f.Service] == nil && g.byKey[nodeKey{Name: f.Service}] == nil || f.Requests == 0 {
 			return nil, false
 		}
-		if isFleet(f.Caller) {
-			return g.link(g.node(nodeKey{Name: f.Caller.Name, Gateway: true}, nil), snap.serviceNode(f.Service)), true
-		}
-		return g.link(snap.serviceNode(f.Caller.Name), snap.serviceNode(f.Service)), true
+		return g.link(snap.callerNode(f.Caller), snap.serviceNode(f.Service)), true
 	})
 	for _, c := range g.calls {
 		if c.To.service != nil && !c.From.Gateway && c.From != c.To {
@@ -87,6 +84,7 @@ func (snap *snapshot) addCalls(survey explain.Survey) {
 			c.state = fares
 		}
 	}
+	snap.addCauses()
 	g.sort()
 }
 
@@ -99,6 +97,31 @@ func (snap *snapshot) addRouteCalls(r route) {
 		c.toBackendOnly = !toOwnPool && (isNew || c.toBackendOnly)
 		if to.service != nil {
 			to.service.Routes++
+		}
+	}
+}
+
+// callerNode returns the node of the proxies that reported some traffic. A gateway that is registered in Consul and has
+// routes has a gateway's node, as a fleet does.
+func (snap *snapshot) callerNode(caller traffic.Caller) *node {
+	asGateway := nodeKey{Name: caller.Name, Gateway: true}
+	if caller.Kind == "gateway" || caller.Kind != "sidecar" && snap.graph.byKey[asGateway] != nil {
+		return snap.graph.node(asGateway, nil)
+	}
+	return snap.serviceNode(caller.Name)
+}
+
+// addCauses says of each call in trouble why its requests fail, where the plans do not.
+func (snap *snapshot) addCauses() {
+	for _, f := range snap.failures {
+		to := snap.byName[f.Service]
+		if to == nil || f.Inbound || !f.ongoing {
+			continue
+		}
+		for _, from := range []nodeKey{{Name: f.Caller.Name, Gateway: true}, {Name: f.Caller.Name}} {
+			if c := snap.graph.byEnds[[2]*node{snap.graph.byKey[from], snap.graph.byKey[nodeKey{Name: to.Name}]}]; c != nil && c.Troubled() {
+				c.state.Detail = cmp.Or(c.state.Detail, f.Cause.Words())
+			}
 		}
 	}
 }

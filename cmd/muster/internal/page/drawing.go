@@ -134,8 +134,15 @@ func (v *visit) boxOf(n *node) box {
 	b := box{nodeKey: n.nodeKey, IsGateway: n.Gateway, Label: shorten(n.Name), Link: link("service", "name", n.Name)}
 	switch {
 	case n.Gateway:
-		fleet := tallyOf(lists.Filter(v.proxies, func(p proxy) bool { return p.Gateway == n.Name }))
+		kind := "gateway"
+		if s := v.byName[n.Name]; s != nil && s.Gateway != "" {
+			kind = string(s.Gateway)
+		}
+		fleet := tallyOf(lists.Filter(v.proxies, func(p proxy) bool { return p.Kind == kind && cmp.Or(p.Gateway, p.Service) == n.Name }))
 		b.Note, b.Link, b.Tone = "gateway · "+plural(fleet.All, "proxy"), link("routes", "q", n.Name), idle
+		if kind != "gateway" {
+			b.Note = kindName(kind) + " · " + number(fleet.All)
+		}
 		states := lists.Map(n.callees, func(to *node) tone { return v.graph.byEnds[[2]*node{n, to}].state.Tone })
 		if fleet.Troubled() > 0 {
 			b.Tone = warn

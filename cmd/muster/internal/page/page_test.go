@@ -245,3 +245,12 @@ func TestAProblemIsListedUnderItsServiceWhateverThatIsCalled(t *testing.T) {
 	expect(t, p, "?view=problems", ">a, b (c)</a>", ">instance one (x.yaml:3)<")
 	expect(t, p, "?view=service&name=a", "!x.yaml:3")
 }
+
+func TestARegisteredGatewayIsOneBoxThatNamesItsKind(t *testing.T) {
+	edge, report := registered("edge"), reportOf(flow("edge", "api", 60, 60))
+	edge.Gateway, report.Flows[0].Caller.Kind = catalog.APIGateway, string(catalog.APIGateway)
+	report.Failures = []traffic.Failure{{FailureKey: traffic.FailureKey{Caller: report.Flows[0].Caller, Service: "api", Cause: traffic.Timeout}, Last: report.At}}
+	p := (&fixture{services: []*merged.Service{edge, registered("api")}, routes: []explain.Route{routeTo("api")}, traffic: report}).page()
+	expect(t, p, "?view=map", "API gateway", "edge calls api: failing, 1/s, 100% errors; the request timed out", `!data-box="2"`)
+	expect(t, p, "?view=services&q=edge", "API gateway")
+}

@@ -51,9 +51,6 @@ func reportedBy[K comparable](reports *explain.Reports, keyOf func(traffic.Flow)
 // routeKey identifies a route, whatever its matches and listeners.
 type routeKey struct{ gateway, name string }
 
-// isFleet reports whether a caller is a fleet of gateways, and not a registered service.
-func isFleet(caller traffic.Caller) bool { return caller.Kind == "gateway" }
-
 // addReports gives the services, their instances and the proxies what has been reported of them.
 func (snap *snapshot) addReports(reports *explain.Reports) {
 	window := reports.Window
