@@ -260,6 +260,7 @@ func (c *Cache) Len() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t := c.tables
-	return len(c.views.open) + len(c.assignments.open) + t.views.Len() + t.outbounds.Len() + t.transparents.Len() + t.assignments.Len() +
+	return len(c.views.open) + len(c.assignments.open) + t.views.Len() + t.outbounds.Len() + t.transparents.Len() +
+		t.filterChains.Len() + t.assignments.Len() +
 		t.clusters.Len() + t.specs.Len() + t.secrets.Len() + t.gatewayListeners.Len() + t.gatewayTables.Len() + t.loggedListeners.Len()
 }

@@ -82,6 +82,7 @@ type tables struct {
 
 	assignments      *memo.Func[translate.Target, encoding]
 	clusters         *memo.Func[translate.Cluster, encoding]
+	filterChains     *memo.Func[translate.ChainSpec, *translate.BuiltChain]
 	specs            *memo.Func[translate.Spec, encoding]
 	secrets          *memo.Func[translate.Secret, encoding]
 	gatewayListeners *memo.Func[fleetResource, encoding]
@@ -165,6 +166,7 @@ func newTables(encoded, planned func()) *tables {
 		return t.count(endpoints.Assignment(target.Name(), t.members.Get(target), target.Proxyless))
 	}, sameEncoding)
 	t.clusters = memo.NewFunc(g, func(spec translate.Cluster) encoding { return t.count(spec.Encode()) }, sameEncoding)
+	t.filterChains = memo.NewFunc(g, func(spec translate.ChainSpec) *translate.BuiltChain { return new(spec.BuildChain()) }, equal)
 	t.specs = memo.NewFunc(g, func(spec translate.Spec) encoding { return t.count(spec.Encode(t.catalog)) }, sameEncoding)
 	t.secrets = memo.NewFunc(g, func(spec translate.Secret) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.declareFleetResources()
@@ -175,7 +177,7 @@ func newTables(encoded, planned func()) *tables {
 	t.views = memo.NewFunc(g, t.viewWithStaleParts, sameView)
 	t.catalog = translate.Catalog{
 		Shape: t.shapes.Get, Seniority: t.seniorities.Get, Intentions: t.intentions.Get,
-		Addresses:   addresses,
+		Addresses: addresses, FilterChain: t.filterChains.Get,
 		Authorities: func() translate.Authorities { return t.authorities.Get(struct{}{}) },
 		Fleets:      func() []*fleet.Fleet { return t.fleets.Get(struct{}{}) },
 		Traffic:     translate.Traffic{Chain: t.chains.Get, Failovers: t.failovers.Get, GatewayMode: t.gatewayModes.Get, Ingress: t.ingresses.Get},

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
@@ -40,6 +41,18 @@ type Plan struct {
 // which is made again only when something that Encode read from the catalog changes.
 type Spec interface {
 	Encode(Catalog) (*resource.Resource, error)
+}
+
+// ChainSpec describes a filter chain that many listeners have. It must be comparable, and depends on nothing else.
+type ChainSpec interface {
+	BuildChain() BuiltChain
+}
+
+// BuiltChain is a filter chain with what it needs, or else why it cannot be built. Listeners share it, and must not change it.
+type BuiltChain struct {
+	*listenerv3.FilterChain
+	Needs resource.Needs
+	Err   error
 }
 
 // Add appends a spec for a resource of the given type.
@@ -111,6 +124,8 @@ type Catalog struct {
 	Fleets      func() []*fleet.Fleet
 	Authorities func() Authorities
 	Intentions  func(destination string) Intentions
+	// FilterChain builds one once for all the listeners that have it. Only a spec's Encode may ask.
+	FilterChain func(ChainSpec) *BuiltChain
 	Traffic
 	Addresses
 }

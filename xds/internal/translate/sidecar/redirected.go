@@ -56,6 +56,12 @@ type outboundChain struct {
 	dialled catalog.Address
 }
 
+// BuildChain builds the chain. Sidecars that may call different services still have most of theirs in common.
+func (c outboundChain) BuildChain() (built translate.BuiltChain) {
+	built.FilterChain, built.Err = c.AsChain(&built.Needs)
+	return built
+}
+
 // outboundListener is the spec of the listener that takes all of an application's connections. Its matcher stands apart from its
 // chains, so Envoy drains only a chain that itself changes, and none for a new address.
 type outboundListener struct {
@@ -65,7 +71,7 @@ type outboundListener struct {
 }
 
 // Encode builds the listener.
-func (l outboundListener) Encode(translate.Catalog) (*resource.Resource, error) {
+func (l outboundListener) Encode(c translate.Catalog) (*resource.Resource, error) {
 	listener := &listenerv3.Listener{
 		Name:                             "outbound:" + l.bind.String(),
 		Address:                          envoyconf.IPAddress(l.bind),
@@ -80,11 +86,12 @@ func (l outboundListener) Encode(translate.Catalog) (*resource.Resource, error) 
 	var needs resource.Needs
 	byIP := map[string]*filterchain.Outcome{}
 	for chain := range l.chains.All {
-		own, err := chain.AsChain(&needs)
-		if err != nil {
-			return nil, err
+		built := c.FilterChain(chain)
+		if built.Err != nil {
+			return nil, built.Err
 		}
-		listener.FilterChains = append(listener.FilterChains, own)
+		listener.FilterChains = append(listener.FilterChains, built.FilterChain)
+		needs.Clusters, needs.ChainTables = append(needs.Clusters, built.Needs.Clusters...), append(needs.ChainTables, built.Needs.ChainTables...)
 		for ip := range chain.ips.All {
 			byIP[ip.String()] = filterchain.ToChain(chain.Name)
 		}
