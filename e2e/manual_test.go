@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -51,10 +52,12 @@ func succeeds(t *testing.T, command rig.Command) func(string) error {
 	}
 }
 
+var gatewayEntry = regexp.MustCompile(`^Kind += "(ingress|terminating|api)-gateway"`)
+
 func TestNomadAndConsulAcceptTheManualsHCL(t *testing.T) {
 	t.Parallel()
 	consul, nomad := rig.StartConsul(t, rig.ConsulOptions{ACL: true}), rig.StartNomad(t, rig.NomadOptions{ACL: true})
-	operator := consul.NewToken(t, "operator", `service_prefix "" { policy = "write" }`)
+	operator := consul.NewToken(t, "operator", `service_prefix "" { policy = "write" }`+"\noperator = \"write\"")
 	consulCommand := func(args ...string) rig.Command {
 		return rig.Command{Path: rig.Program("consul"), Args: args}.With("CONSUL_HTTP_ADDR="+consul.Addr, "CONSUL_HTTP_TOKEN="+operator.SecretID)
 	}
@@ -75,7 +78,13 @@ func TestNomadAndConsulAcceptTheManualsHCL(t *testing.T) {
 			return err
 		},
 		"consul-service": succeeds(t, consulCommand("services", "register")),
-		"consul-entry":   succeeds(t, consulCommand("config", "write")),
+		"consul-entry": func(text string) error {
+			// Only a later Consul can judge the entries of its gateways.
+			if gatewayEntry.MatchString(text) && !rig.ConsulAtLeast(t, 1, 16) {
+				return nil
+			}
+			return succeeds(t, consulCommand("config", "write"))(text)
+		},
 		"consul-policy": func(text string) error {
 			policies++
 			_, _, err := consul.API.ACL().PolicyCreate(&consulapi.ACLPolicy{Name: fmt.Sprint("example-", policies), Rules: text}, nil)

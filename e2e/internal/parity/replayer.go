@@ -143,6 +143,9 @@ func (r *replayer) answer(q question) answer {
 		return succeed(leaf)
 	case found:
 		return recorded
+	case strings.HasPrefix(target, "catalog/services?node-meta="):
+		// Muster probes with meta that no node has, and may not have done so yet when the recording ended.
+		return succeed(object{})
 	case method == http.MethodGet && path == target && r.listsNothing(dc, path):
 		return succeed([]object{})
 	}
