@@ -327,6 +327,7 @@ func TestInjectedJobsUnderDocker(t *testing.T) {
 	stopThrough()
 	through.AwaitBackends(t, "v2")
 	s.expectEnvoy(t, "api", "muster-sidecar", private, 2)
+	awaitFullReports(t, s.server, "edge", "web")
 	s.server.AwaitNoProblems(t)
 
 	s.nomad.Command("job", "stop", "-detach", "web", "till").Output(t)

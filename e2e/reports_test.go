@@ -70,6 +70,22 @@ func awaitTraffic(t *testing.T, server *rig.Server, check func(traffic.Snapshot)
 	return snapshot, text
 }
 
+// awaitFullReports waits until each caller has reported calls with their latency, and proxies their verdicts on instances.
+func awaitFullReports(t *testing.T, server *rig.Server, callers ...string) {
+	t.Helper()
+	awaitTraffic(t, server, func(s traffic.Snapshot) error {
+		for _, caller := range callers {
+			if s.Total(func(f traffic.Flow) bool { return f.Caller.Name == caller }).Latency.Count() == 0 {
+				return fmt.Errorf("%s has reported no latency; the proxies are %+v", caller, s.Proxies)
+			}
+		}
+		if !slices.ContainsFunc(s.Instances, func(i traffic.Instance) bool { return i.Requests > 0 && i.Verdicts.InUse > 0 }) {
+			return fmt.Errorf("the instances are %+v", s.Instances)
+		}
+		return nil
+	})
+}
+
 // failedRequests is some requests that are sent, and what must be reported of them.
 type failedRequests struct {
 	service string

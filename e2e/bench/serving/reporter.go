@@ -57,8 +57,9 @@ type reporter struct {
 	// The rest is set once the proxy has its configuration. stream is that of ADS, or of LRS.
 	interval time.Duration
 	stream   grpc.ClientStream
-	// logs is nil unless Envoy is by itself, and has failures to log.
-	logs grpc.ClientStream
+	// openLogs is nil unless Envoy is by itself, and has failures to log. logs is nil until the first of them.
+	openLogs func() (alsv3.AccessLogService_StreamAccessLogsClient, error)
+	logs     alsv3.AccessLogService_StreamAccessLogsClient
 	// encoded has the reports so far, by the time that they cover.
 	encoded map[time.Duration][]byte
 }
@@ -93,12 +94,10 @@ func (r *reporter) open(ctx context.Context, connection *grpc.ClientConn, ads gr
 		return err
 	}
 	context.AfterFunc(ctx, func() { _ = own.Close() }) // It fails only if it is closed already.
-	if r.logs, err = alsv3.NewAccessLogServiceClient(own).StreamAccessLogs(ctx); err != nil {
-		return err
+	r.openLogs = func() (alsv3.AccessLogService_StreamAccessLogsClient, error) {
+		return alsv3.NewAccessLogServiceClient(own).StreamAccessLogs(ctx)
 	}
-	return r.logs.SendMsg(&alsv3.StreamAccessLogsMessage{
-		Identifier: &alsv3.StreamAccessLogsMessage_Identifier{Node: r.proxy.node, LogName: report.FailureLog},
-	})
+	return nil
 }
 
 // sendUntil reports at each interval from a first time. It returns how many requests it has told of.
@@ -180,11 +179,17 @@ func (r *reporter) failureLog() *alsv3.StreamAccessLogsMessage {
 	return &alsv3.StreamAccessLogsMessage{LogEntries: &alsv3.StreamAccessLogsMessage_HttpLogs{HttpLogs: entries}}
 }
 
-func (r *reporter) logFailures() error {
-	if r.logs == nil {
+// logFailures opens a stream if the server has ended the last, as it does an idle one.
+func (r *reporter) logFailures() (err error) {
+	message := r.failureLog()
+	if r.openLogs == nil || r.logs != nil && r.logs.Send(message) == nil {
 		return nil
 	}
-	return r.logs.SendMsg(r.failureLog())
+	if r.logs, err = r.openLogs(); err != nil {
+		return err
+	}
+	message.Identifier = &alsv3.StreamAccessLogsMessage_Identifier{Node: r.proxy.node, LogName: report.FailureLog}
+	return r.logs.Send(message)
 }
 
 // relayed returns the report of a relay.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"math/rand/v2"
 	"path/filepath"
 	"sync"
@@ -34,6 +35,7 @@ func (b *bench) runReports(ctx context.Context) (string, error) {
 				return "", fmt.Errorf("reports at the level %s: %w", level, err)
 			}
 			results[level] = append(results[level], result)
+			log.Printf("%s: %.1f%% of a core, and %.0f MiB", level, 100*result.core, mebibytes(result.settled.Now))
 		}
 	}
 	table := measure.NewTable(fmt.Sprintf("Reports of %d sidecars", b.sidecars), "Level", "CPU, % of a core", "Before a forced GC, MiB",
