@@ -25,6 +25,11 @@ func (k *GatewayKind) UnmarshalText(text []byte) error {
 	return choice.Parse(k, text, "a kind of gateway", MeshGateway, TerminatingGateway, IngressGateway, APIGateway)
 }
 
+// IsKnown reports whether it is one of the four kinds.
+func (k GatewayKind) IsKnown() bool {
+	return k.ListensOnOwnPort() || k == IngressGateway || k == APIGateway
+}
+
 // ListensOnOwnPort reports whether such a gateway listens on the ports of its registration. The others
 // have theirs from a configuration entry.
 func (k GatewayKind) ListensOnOwnPort() bool { return k == MeshGateway || k == TerminatingGateway }

@@ -32,6 +32,8 @@ type ProblemKind string
 const (
 	// ProblemUndefinedName is an upstream, backend or middleware that is used, and that nothing defines.
 	ProblemUndefinedName ProblemKind = "undefined_name"
+	// ProblemNoEntry is a registered gateway for which Consul has no configuration entry.
+	ProblemNoEntry ProblemKind = "no_entry"
 	// ProblemSourceUnread is a source that fails, or has not answered yet.
 	ProblemSourceUnread ProblemKind = "source_unread"
 	// ProblemRemovalsHeld is a mass removal that the brake holds back.

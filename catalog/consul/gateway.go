@@ -27,8 +27,7 @@ var sidecarKeys = []string{
 
 // gatewayKind returns the kind of gateway that a registration is, or "" if it is none that Muster knows.
 func (s *wireService) gatewayKind() catalog.GatewayKind {
-	switch kind := catalog.GatewayKind(s.Kind); kind {
-	case catalog.MeshGateway, catalog.TerminatingGateway, catalog.IngressGateway, catalog.APIGateway:
+	if kind := catalog.GatewayKind(s.Kind); kind.IsKnown() {
 		return kind
 	}
 	return ""

@@ -75,8 +75,10 @@ func (t *tables) putIngressGateways(name catalog.ServiceName, service *merged.Se
 func (t *tables) ingressProblems(service *merged.Service) (problems []catalog.Problem) {
 	for _, name := range ingressGatewaysOf(service) {
 		if t.ingress.entries.Get(name) == nil {
-			problems = append(problems, problem.Warning(name.Subject(), service.Source, fmt.Sprintf("there is no %s entry of its name", name.Kind),
-				"write one, or let Muster's token read it; until then the gateway opens no port"))
+			missing := problem.Warning(name.Subject(), service.Source, fmt.Sprintf("there is no %s entry of its name", name.Kind),
+				"write one, or let Muster's token read it; until then the gateway opens no port")
+			missing.Kind = catalog.ProblemNoEntry
+			problems = append(problems, missing)
 		}
 		problems = append(problems, t.ingress.plans.Get(name).Problems...)
 	}

@@ -70,6 +70,8 @@ func Check(ctx context.Context, c *config.Config, paths []string, variables *job
 		switch {
 		// One that is there now, and would be there without these services, is someone else's.
 		case slices.ContainsFunc(before.problems, same) && slices.ContainsFunc(without.problems, same):
+		case problem.Kind == catalog.ProblemNoEntry:
+			// Nomad writes a gateway's entry only when its job is submitted.
 		case !readAny && problem.Kind == catalog.ProblemUndefinedName:
 			problem.Fix = "no source was read, so this may be no mistake: pass the server's --config"
 			p.notes = append(p.notes, problem)

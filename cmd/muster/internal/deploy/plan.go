@@ -129,10 +129,10 @@ func (p *plan) previewInConsul(ctx context.Context, registrations []preview.Regi
 func unservedInConsul(registrations []preview.Registration) (problems []catalog.Problem) {
 	for _, r := range registrations {
 		subject := catalog.Subject{Kind: catalog.SubjectService, Name: r.Name, Origin: r.Origin}
-		if r.Kind != "" && r.Kind != string(api.ServiceKindConnectProxy) {
+		if r.Kind != "" && r.Kind != string(api.ServiceKindConnectProxy) && !catalog.GatewayKind(r.Kind).IsKnown() {
 			problems = append(problems, problem.Warning(subject, "",
 				fmt.Sprintf("it would be registered as kind %s, and Muster serves no such proxy", r.Kind),
-				"leave its proxies with Consul; a fleet can take the place of an ingress or API gateway"))
+				"leave its proxies with Consul"))
 		}
 		namespace, partition := cmp.Or(r.Namespace, "default"), cmp.Or(r.Partition, "default")
 		if namespace != "default" || partition != "default" {
