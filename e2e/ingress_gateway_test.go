@@ -171,7 +171,7 @@ func TestAnAPIGatewayOfALaterConsul(t *testing.T) {
 
 	t.Run("a restart while Consul is down", func(t *testing.T) {
 		shown := s.server.Ask(t, "render", "--proxy-id", "edge") + s.server.Ask(t, "status") + s.server.Ask(t, "explain", fmt.Sprint("https://shop.test:", s.tls))
-		s.Consul.Stop()
+		s.Stop()
 		s.server.Stop()
 		saved := rig.ReadFile(t, filepath.Join(s.stateDir, "catalog.state"))
 		if !strings.Contains(saved, strings.Split(rig.ReadFile(t, s.inline.CertFile), "\n")[1]) {

@@ -189,7 +189,7 @@ func (s leafIssuer) Issue(ctx context.Context, id mesh.Identity, token string) (
 	withHosts, err := c.signWithHosts(ctx, token, names[0], strings.Fields(id.Hosts))
 	if err != nil {
 		leaf.LacksHosts = err.Error()
-		return leaf, nil //nolint:nilerr // The leaf says so, and serves the clients that check no name.
+		return leaf, nil // The leaf says so, and serves the clients that check no name.
 	}
 	return withHosts, nil
 }
