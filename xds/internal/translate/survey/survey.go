@@ -28,7 +28,7 @@ type Survey struct {
 	Backers      func(translate.Target) []*merged.Service
 	Traffic      translate.Traffic
 	MeshGateways endpoints.MeshGateways
-	Addresses translate.Addresses
+	Addresses    translate.Addresses
 
 	// bySource and inferred keep what many callers in transparent mode have in common.
 	bySource translate.IntentionsBySource
