@@ -167,11 +167,11 @@ func TestOnlySuspectRemovalsOfIntentionsAreHeld(t *testing.T) {
 			intentions []mesh.Intention
 			want       string
 		}{
-			{"", []mesh.Intention{allow("a"), allow("b"), {Source: "c"}, allow("d")}, "[{a true []} {b true []} {c false []} {d true []}]"},
-			{"", []mesh.Intention{allow("a"), allow("b"), {Source: "c"}}, "[{a true []} {b true []} {c false []}]"},
-			{"rebuilt", nil, "[{a true []} {b true []} {c false []}]"},
-			{"", []mesh.Intention{{Source: "b"}}, "[{a true []} {b false []} {c false []}]"},
-			{"", nil, "[{a true []} {c false []}]"},
+			{"", []mesh.Intention{allow("a"), allow("b"), {Source: "c"}, allow("d")}, "[{a true [] []} {b true [] []} {c false [] []} {d true [] []}]"},
+			{"", []mesh.Intention{allow("a"), allow("b"), {Source: "c"}}, "[{a true [] []} {b true [] []} {c false [] []}]"},
+			{"rebuilt", nil, "[{a true [] []} {b true [] []} {c false [] []}]"},
+			{"", []mesh.Intention{{Source: "b"}}, "[{a true [] []} {b false [] []} {c false [] []}]"},
+			{"", nil, "[{a true [] []} {c false [] []}]"},
 		} {
 			h.meshSink(0).UpdateAccess(&mesh.Access{Known: true, Suspect: step.suspect, Intentions: map[string][]mesh.Intention{"db": step.intentions}})
 			expect(step.want)
