@@ -169,7 +169,6 @@ func testMeshGatewaysAreShown(t *testing.T, s *twoDatacenters) {
 				t.Errorf("explain %s lacks %q: %+v", question, want, answer)
 			}
 		}
-		t.Log(answer.Stdout)
 	}
 }
 
@@ -255,7 +254,8 @@ func testFailoverThroughMeshGateways(t *testing.T, s *twoDatacenters) {
 		s.nearAPI.sidecar.Stop()
 		expectAtOnce(t, toLocalAPI, "far-v1")
 	})
-	s.near.startInstance(t, innerHost, "api", "near-again", nil, "v1")
+	// A call before it listens would have it ejected.
+	s.near.startInstance(t, innerHost, "api", "near-again", nil, "v1").sidecar.AwaitReady(t)
 	t.Run("when the remote gateway dies", func(t *testing.T) {
 		s.expect(t, toLocalAPI, "near-again")
 		s.expect(t, toRemoteAPI, "far-v1")
