@@ -322,7 +322,7 @@ func TestLaterEntriesAreAppliedOrListed(t *testing.T) {
 		p.write(t, api.ServiceDefaults, "api", `"Protocol":"http","BalanceInboundConnections":"exact_balance"`)
 		p.write(t, api.ProxyDefaults, api.ProxyConfigGlobal, `"Config":{"protocol":"http"},"PrioritizeByLocality":{"Mode":"failover"}`)
 		proxy := calling(upstream("db", rig.FreePort(t)))
-		proxy.MeshGateway.Mode = api.MeshGatewayModeLocal
+		proxy.MeshGateway.Mode, proxy.Upstreams[0].Datacenter = api.MeshGatewayModeLocal, "dc2"
 		p.Register(t, withSidecar("far", rig.StartBackend(t, "far-1"), rig.FreePort(t), proxy))
 		p.server.AwaitProblem(t, "far", "no mesh gateway is registered")
 		p.expectListed(t, "Errors", "exporting service api", "no mesh gateway is registered")

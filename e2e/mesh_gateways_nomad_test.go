@@ -9,8 +9,10 @@ import (
 	"testing"
 
 	"github.com/hashicorp/consul/api"
+	nomadapi "github.com/hashicorp/nomad/api"
 
 	"github.com/muster/muster/e2e/internal/rig"
+	"github.com/muster/muster/internal/lists"
 )
 
 const meshGatewayJob = `
@@ -23,7 +25,7 @@ job %[1]q {
     }
     network {
       mode = "bridge"
-      port "wan" { to = 8443 }
+      port "wan" { to = -1 }
     }
     service {
       name         = %[1]q
@@ -82,7 +84,8 @@ func TestMeshGatewaysInNomadJobs(t *testing.T) {
 	call.TLS.ServerName = "web.default.dc1.internal." + roots.TrustDomain
 	for _, name := range jobs {
 		allocation := nomad.AwaitAllocation(t, name, rig.Running)
-		call.To = rig.Address(allocation.NetworkStatus.Address, 8443)
+		wan := lists.Find(allocation.AllocatedResources.Shared.Ports, func(port nomadapi.PortMapping) bool { return port.Label == "wan" })
+		call.To = rig.Address(allocation.NetworkStatus.Address, wan.Value)
 		if got := call.AwaitStatus(t, http.StatusOK).Backend(); got != "web-1" || len(allocation.TaskStates) != 1 {
 			t.Errorf("through %s, %q answered, and its tasks are %v", name, got, allocation.TaskStates)
 		}
