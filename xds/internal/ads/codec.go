@@ -2,6 +2,7 @@ package ads
 
 import (
 	"hash/maphash"
+	"sync"
 	"unicode/utf8"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -41,10 +42,21 @@ func (c codec) Unmarshal(data mem.BufferSlice, into any) error {
 	if !ok {
 		return c.CodecV2.Unmarshal(data, into)
 	}
-	encoded := data.MaterializeToBuffer(mem.DefaultBufferPool())
-	defer encoded.Free()
-	return d.DecodeWire(encoded.ReadOnlyData())
+	if len(data) == 1 {
+		return d.DecodeWire(data[0].ReadOnlyData())
+	}
+	buffer := joinBuffers.Get().(*[]byte)
+	defer joinBuffers.Put(buffer)
+	*buffer = (*buffer)[:0]
+	for _, piece := range data {
+		*buffer = append(*buffer, piece.ReadOnlyData()...)
+	}
+	return d.DecodeWire(*buffer)
 }
+
+// joinBuffers are for the messages that arrive in several frames. For one with Envoy's node, of over 32 KiB, gRPC's own pool
+// would clear a whole megabyte.
+var joinBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // request is a request of either variant.
 type request struct {
