@@ -77,7 +77,7 @@ func InNetwork(path string, open func()) error {
 	// The thread stays locked unless it has come back, and then ends with its goroutine.
 	runtime.LockOSThread()
 	own, ownErr := os.Open("/proc/thread-self/ns/net")
-	other, otherErr := os.Open(path) //nolint:gosec // The rig made it.
+	other, otherErr := os.Open(path)
 	defer func() { _, _ = own.Close(), other.Close() }()
 	if err := errors.Join(ownErr, otherErr); err != nil {
 		return err

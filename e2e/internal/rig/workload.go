@@ -71,6 +71,6 @@ func AsWorkloadProxy(c Command) Command {
 func SetHosts(tb testing.TB, lines string) {
 	tb.Helper()
 	path := filepath.Join("/run", "hosts")
-	Check(tb, os.WriteFile(path, []byte("127.0.0.1 localhost\n"+lines), 0o644)) //nolint:gosec // A proxy may run as another user.
+	Check(tb, os.WriteFile(path, []byte("127.0.0.1 localhost\n"+lines), 0o644))
 	Command{Path: "mount", Args: []string{"--bind", path, "/etc/hosts"}}.Output(tb)
 }

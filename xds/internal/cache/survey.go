@@ -19,7 +19,7 @@ func (c *Cache) Survey() explain.Survey {
 		MeshGateways: once(c, t.meshGatewaysOf),
 		Backers:      once(c, t.backersOf),
 		Traffic:      translate.Traffic{Chain: once(c, t.chains.Get), Failovers: once(c, t.failovers.Get), GatewayMode: once(c, t.gatewayModes.Get)},
-		Addresses: translate.Addresses{Addressed: once(c, t.catalog.Addressed), MeshAddresses: once(c, t.meshAddresses.Get)},
+		Addresses:    translate.Addresses{Addressed: once(c, t.catalog.Addressed), MeshAddresses: once(c, t.meshAddresses.Get)},
 	}
 	for _, f := range t.fleets.Get(struct{}{}) {
 		planned := t.fleetPlans.Get(f.Name)

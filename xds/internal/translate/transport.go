@@ -26,11 +26,12 @@ var plainSocket = TransportSocket("raw_buffer", &rawbufferv3.RawBuffer{})
 
 // socket returns the cluster's transport socket, or nil for plain TCP.
 func (c Cluster) socket() (socket *corev3.TransportSocket) {
-	if c.Mesh.Peers != "" {
+	switch {
+	case c.Mesh.Peers != "":
 		socket = c.Mesh.upstreamSocket()
-	} else if c.Link.CAFile != "" {
+	case c.Link.CAFile != "":
 		socket = linkSocket(c.Link)
-	} else if c.TLS.Enabled {
+	case c.TLS.Enabled:
 		socket = c.upstreamTLS()
 	}
 	if c.ProxyProtocol == 0 {
