@@ -63,7 +63,7 @@ func startCrowdedSite(t *testing.T) crowdedSite {
 			name, strings.Join(tags, ", "), 196-i)
 	}
 	text.WriteString(listedService("db", "muster.sidecar.port=2", `"muster.allow=`+strings.Join(allowed, ",")+`"`))
-	text.WriteString(listedService("cache", "db_password=hunter2", "url=postgres://app:hunter2@db/app"))
+	text.WriteString(listedService("cache", "db_password=hunter2", "url=postgres://app:hunter2@db/app", "unheard_of=hunter2"))
 	text.WriteString(listedService("mistaken", "muster.wieght=2"))
 	catalog := newEditableCatalog(t, text.String())
 	server := rig.Serve(t, "--file", catalog.path, newBuiltInCA(t).flag())
@@ -114,7 +114,7 @@ func (site crowdedSite) searchFindsTagsAndExactMatchesFirst(t *testing.T, tab *b
 	tab.Fill("#search", "hunter")
 	tab.AwaitText(".empty", "Nothing matches")
 	tab.Open(site.home + "?view=service&name=cache")
-	tab.AwaitText(".tags", "db_password=…", "url=…")
+	tab.AwaitText(".tags", "db_password=…", "url=…", "unheard_of=…")
 	tab.Await(`document.documentElement.outerHTML.includes("hunter")`, "false")
 }
 

@@ -29,25 +29,3 @@ func TestAProxyThatNeedsARestartIsFoundByThatWord(t *testing.T) {
 	expect(t, p, "?view=proxies&q=restart", "outdated", "!crossing")
 	expect(t, p, "?view=proxies&q=mesh+gateway", "crossing<small>mesh gateway", "!outdated")
 }
-
-func TestTagsLoseTheirSecrets(t *testing.T) {
-	for tag, want := range map[string]string{
-		"v2.42.7":               "v2.42.7",
-		"version=v2.42.7":       "version=v2.42.7",
-		"muster.host=auth.test": "muster.host=auth.test",
-		"traefik.http.routers.a.middlewares=limit@file":                  "traefik.http.routers.a.middlewares=limit@file",
-		"traefik.http.middlewares.a.basicauth.users=ann:$apr1$x":         "traefik.http.middlewares.a.basicauth.users=…",
-		"traefik.http.middlewares.a.headers.customrequestheaders.X-Id=1": "traefik.http.middlewares.a.headers.customrequestheaders.X-Id=…",
-		"traefik.http.routers.a.rule=Header(`X-Id`, `1`)":                "traefik.http.routers.a.rule=…",
-		"muster.basic_auth.users=ann:{SHA}x":                             "muster.basic_auth.users=…",
-		"HAPROXY_0_AUTH=ann:x":                                           "HAPROXY_0_AUTH=…",
-		"DB_PASSWORD: x":                                                 "DB_PASSWORD:…",
-		"db=postgres://ann:x@db/app":                                     "db=…",
-		"ann:x@db":                                                       "ann:…",
-		"docs=https://wiki.test/a?sig=x":                                 "docs=…",
-	} {
-		if got := withoutSecret(tag); got != want {
-			t.Errorf("%q is shown as %q, want %q", tag, got, want)
-		}
-	}
-}

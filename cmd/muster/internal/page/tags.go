@@ -78,36 +78,3 @@ func shownTags(tags []string) []string {
 func isForProxies(tag string) bool {
 	return slices.ContainsFunc([]string{"muster.", "traefik.", "urlprefix-", "HAPROXY_"}, func(prefix string) bool { return strings.HasPrefix(tag, prefix) })
 }
-
-// A tag may be for any tool, so these are broad: the parts of a key, and those of a value, that suggest a secret.
-var (
-	secretKeys = []string{
-		"auth", "token", "key", "secret", "pass", "pwd", "cookie", "session", "sign", "salt", "hash", "user", "cred", "private",
-		"head", "query", "jwt", "jwks", "dsn", "cert", "webhook", "patch", "license", "plugin",
-	}
-	secretValues = []string{"?", "$", "{", "header", "query", "bearer", "basic ", "pass", "pwd", "secret", "token", "key=", "key:", "auth=", "-----", "eyj"}
-)
-
-const maxTagLength = 200
-
-// withoutSecret returns a tag that is safe to show and to search: one that may hold a secret loses its value.
-func withoutSecret(tag string) string {
-	hasAny := func(text string, parts []string) bool {
-		text = strings.ToLower(text)
-		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
-	}
-	end := strings.IndexAny(tag, "=: ")
-	if end < 0 {
-		end = len(tag)
-	}
-	key, value := tag[:end], tag[min(end+1, len(tag)):]
-	// A password in an address comes between a colon and an at sign.
-	beforeAt := tag[:max(0, strings.LastIndex(tag, "@"))]
-	if value != "" && (hasAny(key, secretKeys) || hasAny(value, secretValues) || strings.Contains(beforeAt, ":")) {
-		tag = tag[:end+1] + "…"
-	}
-	if len(tag) > maxTagLength {
-		return strings.ToValidUTF8(tag[:maxTagLength], "") + "…"
-	}
-	return tag
-}
