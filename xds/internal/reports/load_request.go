@@ -135,9 +135,10 @@ func readAddress(encoded string) netip.AddrPort {
 	var port uint16
 	for socket := range fieldsNumbered(encoded, socketAddress) {
 		for f := range fields(socket) {
-			if f.id == ipField {
+			switch f.id {
+			case ipField:
 				ip, _ = netip.ParseAddr(f.text) // What is not one matches no instance.
-			} else if f.id == portField {
+			case portField:
 				port = uint16(f.number) //nolint:gosec // It is a port.
 			}
 		}
