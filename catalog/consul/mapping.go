@@ -49,11 +49,12 @@ func (c centralConfig) mapService(name catalog.ServiceName, entries []*wireEntry
 	service := catalog.Service{Name: name}
 	for _, entry := range entries {
 		r := &registration{centralConfig: c, entry: entry, siblings: entries, service: &service}
-		if entry.Service.Kind == kindConnectProxy {
+		switch {
+		case entry.Service.Kind == kindConnectProxy:
 			service.Proxies = append(service.Proxies, withLoopbackOf(entry.Node, r.proxy()))
-		} else if entry.Service.gatewayKind() != "" {
+		case entry.Service.gatewayKind() != "":
 			service.Proxies = append(service.Proxies, r.gateway())
-		} else {
+		default:
 			instance := r.instance()
 			instance.ConnectNative = entry.Service.Connect.Native
 			instance.NoPassingCheck = !slices.ContainsFunc(entry.Checks, func(check wireCheck) bool {

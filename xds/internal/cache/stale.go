@@ -117,11 +117,12 @@ func (t *tables) staleReasonOf(name catalog.ServiceName) (gravest merged.StaleRe
 // isTargetStale reports whether any service that may supply a cluster's endpoints is stale.
 func (t *tables) isTargetStale(target translate.Target) bool {
 	services := []catalog.ServiceName{target.Service}
-	if target.IsBackend() {
+	switch {
+	case target.IsBackend():
 		services = t.backers.Members(backendKey{target.Fleet, target.Service.Namespace, target.Backend})
-	} else if target.Via != "" && target.Service.Name == "" {
+	case target.Via != "" && target.Service.Name == "":
 		services = t.meshGatewayNames(target.Service.Datacenter)
-	} else if target.Selection == translate.WithFailovers {
+	case target.Selection == translate.WithFailovers:
 		for _, failover := range t.failovers.Get(mesh.Target{Service: target.Service, Subset: target.Subset}) {
 			services = append(services, failover.Service)
 		}
