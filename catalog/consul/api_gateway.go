@@ -44,7 +44,7 @@ func (e entries) apiGateway(entry *wireConfigEntry, problems *[]catalog.Problem)
 	}
 	m.reportStatus()
 	if slices.ContainsFunc(meshReadKinds, func(kind string) bool { return e.of(kind, "").hidden }) {
-		m.problem("the ACL token may not read routes and certificates", "give it mesh:read; until then those last read stay in use")
+		m.problem("the ACL token may not read routes and certificates", "give it mesh:read, which takes effect within about 2 minutes; until then those last read stay in use")
 	}
 	for _, field := range entry.unknown {
 		m.refuseAll(gateway, "the field "+field)
@@ -177,6 +177,8 @@ func (m apiGatewayMapping) certificate(reference api.ResourceReference) (none me
 	switch foreign := checkScope(reference.Partition, reference.Namespace); {
 	case foreign != nil:
 		return none, foreign
+	case wire == nil && m.entries.of(kind, "").hidden:
+		return none, errors.New("the ACL token may not read it")
 	case wire == nil:
 		return none, fmt.Errorf("there is no %s of that name", kind)
 	case wire.Certificate == "" || wire.PrivateKey == "":

@@ -3,12 +3,17 @@ package consul
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/gob"
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"reflect"
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,6 +23,7 @@ import (
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 // gatewayEntries are the entries of the gateways that are called edge, in the client's types.
@@ -187,6 +193,7 @@ func TestRoutesStayWhileTheTokenMayNotReadThem(t *testing.T) {
 	answer := func(kind string, filtered bool, documents ...[]byte) (routes int, problems []catalog.Problem) {
 		listed := lists.Map(documents, func(data []byte) *wireConfigEntry { return decoded[*wireConfigEntry](t, data) })
 		queries.byKind[slices.Index(entryKinds[:], kind)].unread = &queryAnswer[[]*wireConfigEntry]{body: listed, filtered: filtered}
+		queries.takeAnswers()
 		gateway := queries.take().apiGateways(&problems)[mesh.GatewayName{Kind: catalog.APIGateway, Name: "edge"}]
 		return len(cmp.Or(gateway, &mesh.Gateway{}).Listeners), problems
 	}
@@ -200,5 +207,76 @@ func TestRoutesStayWhileTheTokenMayNotReadThem(t *testing.T) {
 	}
 	if listeners, problems := answer(api.HTTPRoute, false); listeners != 0 || len(problems) != 0 {
 		t.Errorf("with the route deleted, there are %d listeners and the problems %v", listeners, problems)
+	}
+}
+
+func TestThePartsOfAPIGatewaysAreReadOnlyOnceThereIsOne(t *testing.T) {
+	g := baseGatewayEntries("", "")
+	g.Gateway.Listeners[0].TLS = api.APIGatewayTLSConfiguration{}
+	f := followTraffic(t, map[string]string{
+		"config/" + api.HTTPRoute: "[" + string(encode(g.HTTP)) + "]", "config/" + kindBoundAPIGateway: "[" + boundToEdge + "]",
+	}, func(*fakeConsul) {})
+	f.await("the blocking queries", func() bool { return f.consul.requests["config/"+api.APIGateway] > 1 })
+	f.consul.edit(func() {
+		for _, kind := range gatewayPartKinds {
+			if f.consul.requests["config/"+kind] > 0 {
+				t.Errorf("%s is read with no API gateway", kind)
+			}
+		}
+	})
+	awaitRoutes := func(want int) {
+		t.Helper()
+		f.await(fmt.Sprint(want, " routes"), func() bool {
+			gateway := f.traffic.Gateways[mesh.GatewayName{Kind: catalog.APIGateway, Name: "edge"}]
+			return gateway != nil && len(gateway.Listeners) == 1 && len(gateway.Listeners[0].Routes) == want
+		})
+	}
+	f.set(map[string]string{"config/" + api.APIGateway: "[" + string(encode(g.Gateway)) + "]"})
+	awaitRoutes(1)
+	g.HTTP.Rules = append(g.HTTP.Rules, g.HTTP.Rules[0])
+	f.set(map[string]string{"config/" + api.HTTPRoute: "[" + string(encode(g.HTTP)) + "]"})
+	awaitRoutes(2)
+}
+
+// Consul wakes no query for an entry that the token may not read, and says that it has hidden one only when it answers.
+func TestARouteThatIsHiddenFromTheStartIsReportedAtOnce(t *testing.T) {
+	var isBound atomic.Bool
+	agent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		kind, answer := strings.TrimPrefix(r.URL.Path, "/v1/config/"), "[]"
+		if r.URL.Query().Has("index") && kind != kindBoundAPIGateway {
+			<-r.Context().Done()
+			return
+		}
+		switch {
+		case kind == api.APIGateway:
+			answer = `[{"Kind": "api-gateway", "Name": "edge"}]`
+		case kind == kindBoundAPIGateway && isBound.Load():
+			answer = "[" + boundToEdge + "]"
+		case kind == api.HTTPRoute && isBound.Load():
+			w.Header().Set("X-Consul-Results-Filtered-By-ACLs", "true")
+		}
+		w.Header().Set("X-Consul-Index", "1")
+		w.Header().Set("X-Consul-LastContact", "0")
+		_, _ = io.WriteString(w, answer)
+	}))
+	defer agent.Close()
+	wake := make(chan struct{}, 1)
+	queries := newEntryQueries(succeeded(succeeded(newClient(Options{Address: agent.URL})).withConnections(trafficConnections)), wake)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if err := queries.read(ctx); err != nil {
+		t.Fatal(err)
+	}
+	queries.start(ctx)
+	defer queries.stop()
+	isBound.Store(true)
+	var problems []catalog.Problem
+	for len(problems) == 0 && ctx.Err() == nil {
+		wakeup.Await(ctx, wake, time.Minute)
+		queries.catchUp(ctx)
+		queries.take().apiGateways(&problems)
+	}
+	if len(problems) != 1 || !strings.Contains(problems[0].Fix, "mesh:read") {
+		t.Errorf("the problems are %v", problems)
 	}
 }

@@ -14,6 +14,9 @@ const kindBoundAPIGateway = "bound-api-gateway"
 // meshReadKinds are the kinds of an API gateway's entries that take mesh:read to see.
 var meshReadKinds = []string{api.HTTPRoute, api.TCPRoute, api.InlineCertificate, api.FileSystemCertificate}
 
+// gatewayPartKinds are the kinds that mean nothing without an api-gateway entry.
+var gatewayPartKinds = append([]string{kindBoundAPIGateway}, meshReadKinds...)
+
 // wireAPIEntry is one of the entries that make up an API gateway. The field of its kind is set.
 type wireAPIEntry struct {
 	gateway     *api.APIGatewayConfigEntry

@@ -187,9 +187,10 @@ func (s leafIssuer) Issue(ctx context.Context, id mesh.Identity, token string) (
 		return leaf, nil
 	}
 	withHosts, err := c.signWithHosts(ctx, token, names[0], strings.Fields(id.Hosts))
-	if err != nil {
+	if errors.Is(err, errCannotSign) {
 		leaf.LacksHosts = err.Error()
 		return leaf, nil // The leaf says so, and serves the clients that check no name.
 	}
-	return withHosts, nil
+	// In an outage there is no leaf, since a gateway may still have one with hosts from before Muster started.
+	return withHosts, err
 }

@@ -20,8 +20,10 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -41,38 +43,53 @@ const (
 // signTimeout is for one server, so that there is time to try the others.
 const signTimeout = 3 * time.Second
 
-// signWithHosts returns a new leaf for a SPIFFE name and some [mesh.Identity.Hosts].
+// errCannotSign marks a failure that may last, since it comes from how Consul's servers are set up or reached.
+var errCannotSign = errors.New("no server of Consul's has signed it")
+
+// signWithHosts returns a new leaf for a SPIFFE name and some [mesh.Identity.Hosts]. An error other than [errCannotSign] is an
+// outage of Consul's, which passes.
 func (c *client) signWithHosts(ctx context.Context, token string, id *url.URL, hosts []string) (mesh.Leaf, error) {
 	datacenter := strings.Split(id.Path, "/")[4] // The caller has checked that it is /ns/default/dc/DC/svc/NAME.
 	servers, err := c.signingServers(ctx, datacenter)
 	if err != nil {
 		return mesh.Leaf{}, err
 	}
-	request, key, err := certificateRequest(id, c.withDomains(ctx, hosts, datacenter))
+	names, err := c.withDomains(ctx, hosts, datacenter)
 	if err != nil {
 		return mesh.Leaf{}, err
 	}
-	err = errors.New("none of Consul's servers has a gRPC port with TLS")
+	request, key, err := certificateRequest(id, names)
+	if err != nil {
+		return mesh.Leaf{}, err
+	}
+	err = errors.New("none has a gRPC port with TLS")
 	for _, server := range servers {
 		var chain string
-		if chain, err = server.sign(ctx, token, request); err != nil {
+		chain, err = server.sign(ctx, token, request)
+		if status.Code(err) == codes.ResourceExhausted {
+			// The limit on signatures is the leader's, whichever server is asked.
+			return mesh.Leaf{}, err
+		} else if err != nil {
 			continue
 		}
 		pair, unusable := tls.X509KeyPair([]byte(chain), key)
 		if unusable != nil {
-			return mesh.Leaf{}, fmt.Errorf("%s answered with no usable certificate", server.address)
+			return mesh.Leaf{}, fmt.Errorf("%w: %s answered with no usable certificate", errCannotSign, server.address)
 		}
 		return mesh.Leaf{Chain: chain, Key: string(key), NotBefore: pair.Leaf.NotBefore, NotAfter: pair.Leaf.NotAfter}, nil
 	}
-	return mesh.Leaf{}, err
+	return mesh.Leaf{}, fmt.Errorf("%w: %w", errCannotSign, err)
 }
 
 // withDomains spells out the hosts that end in a dot under each DNS domain of Consul's, with and without the datacenter. A token
 // that lacks agent:read is taken to be in the default domain.
-func (c *client) withDomains(ctx context.Context, hosts []string, datacenter string) (names []string) {
-	agent, _, _ := get[struct {
+func (c *client) withDomains(ctx context.Context, hosts []string, datacenter string) (names []string, err error) {
+	agent, _, err := get[struct {
 		DebugConfig struct{ DNSDomain, DNSAltDomain string }
 	}](ctx, c, "agent/self", 0)
+	if err != nil && !lacksRights(err) {
+		return nil, err
+	}
 	domains := []string{cmp.Or(agent.DebugConfig.DNSDomain, "consul.")}
 	if other := agent.DebugConfig.DNSAltDomain; other != "" {
 		domains = append(domains, other)
@@ -87,7 +104,7 @@ func (c *client) withDomains(ctx context.Context, hosts []string, datacenter str
 			names = append(names, host+domain, host+datacenter+"."+domain)
 		}
 	}
-	return names
+	return names, nil
 }
 
 // certificateRequest returns a request for a leaf, and its new key. Both are PEM.
@@ -109,8 +126,8 @@ type signingServer struct {
 	tls *tls.Config
 }
 
-// signingServers lists the gRPC ports to which a token may be sent: those with TLS, and then those without on loopback. Their hosts are
-// Raft's, since anyone who may write the service "consul" could register another.
+// signingServers lists the gRPC ports to which a token may be sent: those with TLS, and then those without on the loopback of a Consul
+// that is on this host. Their hosts are Raft's, since anyone who may write the service "consul" could register another.
 func (c *client) signingServers(ctx context.Context, datacenter string) (servers []signingServer, err error) {
 	peers, _, peersErr := get[[]netip.AddrPort](ctx, c, "status/peers", 0)
 	registered, _, catalogErr := get[[]wireEntry](ctx, c, "health/service/consul", 0)
@@ -127,7 +144,7 @@ func (c *client) signingServers(ctx context.Context, datacenter string) (servers
 		if port := entry.Service.Meta["grpc_tls_port"]; port != "" {
 			servers = append(servers, signingServer{net.JoinHostPort(ip.String(), port), c.serverTLS(roots, datacenter)})
 		}
-		if port := entry.Service.Meta["grpc_port"]; port != "" && ip.IsLoopback() {
+		if port := entry.Service.Meta["grpc_port"]; port != "" && ip.IsLoopback() && c.servers.AreLocal() {
 			plain = append(plain, signingServer{net.JoinHostPort(ip.String(), port), nil})
 		}
 	}
@@ -138,17 +155,23 @@ func (c *client) signingServers(ctx context.Context, datacenter string) (servers
 // that Muster trusts for HTTPS, or else one that it has given itself from the Connect CA.
 func (c *client) serverTLS(roots api.CARootList, datacenter string) *tls.Config {
 	config := c.config.Transport.TLSClientConfig.Clone()
-	operators := x509.VerifyOptions{Roots: config.RootCAs, DNSName: cmp.Or(config.ServerName, "server."+datacenter+".consul")}
+	operators := x509.VerifyOptions{Roots: config.RootCAs, DNSName: "server." + datacenter + ".consul"}
 	connect := x509.VerifyOptions{Roots: x509.NewCertPool()}
 	for _, root := range withoutNulls(roots.Roots) {
 		connect.Roots.AppendCertsFromPEM([]byte(root.RootCertPEM))
 	}
-	serverID := "spiffe://" + roots.TrustDomain + "/agent/server/dc/" + datacenter
+	ownID := "spiffe://" + roots.TrustDomain + "/agent/server/dc/" + datacenter
 	config.InsecureSkipVerify, config.NextProtos = true, []string{"h2"}
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		leaf, options := state.PeerCertificates[0], operators
-		if len(leaf.URIs) == 1 && leaf.URIs[0].String() == serverID {
+		switch {
+		case len(leaf.URIs) == 1 && leaf.URIs[0].String() == ownID:
 			options = connect
+		case slices.ContainsFunc(leaf.URIs, func(id *url.URL) bool { return strings.EqualFold(id.Host, roots.TrustDomain) }):
+			// With auto_encrypt, Muster trusts the Connect CA for HTTPS, and that signs any host name for any service.
+			return fmt.Errorf("its certificate is that of %s, and not a server's", leaf.URIs[0])
+		case config.ServerName != "" && leaf.VerifyHostname(config.ServerName) == nil:
+			options.DNSName = config.ServerName
 		}
 		options.Intermediates = x509.NewCertPool()
 		for _, intermediate := range state.PeerCertificates[1:] {

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/consul/api"
 	"golang.org/x/time/rate"
 
 	"github.com/muster/muster/catalog/internal/remote"
@@ -123,6 +121,7 @@ func (q *blockingQuery[T]) failure() error {
 // query is a [blockingQuery] with any type of answer.
 type query interface {
 	follow(ctx context.Context, c *client, wake chan<- struct{})
+	read(ctx context.Context, c *client) error
 	reset()
 	failure() error
 }
@@ -133,6 +132,17 @@ type queryGroup struct {
 	wake   chan<- struct{}
 	all    []query
 	stop   func()
+}
+
+// read reads everything anew, without blocking. The queries must not be open.
+func (g *queryGroup) read(ctx context.Context) error {
+	for _, q := range g.all {
+		q.reset()
+		if err := q.read(ctx, g.client); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // start opens the queries, which go on from their last index until stop is called.
@@ -181,59 +191,3 @@ func (q *catalogQueries) forgetIndexes() {
 
 // unknownKindPause is how long it takes to notice that an upgrade has brought a kind.
 const unknownKindPause = 5 * time.Minute
-
-// entryQueries has a blocking query for each kind of entry, as Consul has none for all.
-type entryQueries struct {
-	queryGroup
-	byKind [len(entryKinds)]blockingQuery[[]*wireConfigEntry]
-	// lists are the last answers that were taken.
-	lists [len(entryKinds)][]*wireConfigEntry
-}
-
-func newEntryQueries(c *client, wake chan<- struct{}) *entryQueries {
-	e := &entryQueries{queryGroup: queryGroup{client: c, wake: wake, stop: func() {}}}
-	for i, kind := range entryKinds {
-		e.byKind[i].path, e.all = "config/"+kind, append(e.all, &e.byKind[i])
-	}
-	return e
-}
-
-// read reads each list anew, without blocking.
-func (e *entryQueries) read(ctx context.Context) error {
-	for i := range e.byKind {
-		e.byKind[i].reset()
-		if err := e.byKind[i].read(ctx, e.client); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// take returns all entries, or nil if no list has been read since the last call.
-func (e *entryQueries) take() (all entries) {
-	for i, kind := range entryKinds {
-		answer := e.byKind[i].take()
-		if answer == nil {
-			continue
-		}
-		last := e.lists[i]
-		all, e.lists[i] = entries{}, withoutNulls(answer.body)
-		if answer.filtered && slices.Contains(meshReadKinds, kind) {
-			e.lists[i] = keepHidden(last, kind)
-			continue
-		}
-		// This kind takes a right that Muster has no other use for.
-		if answer.filtered && kind == api.ExportedServices {
-			e.lists[i] = append(e.lists[i], &wireConfigEntry{Name: "default", hidden: true})
-		}
-		for _, entry := range e.lists[i] {
-			entry.Kind = kind
-		}
-	}
-	if all != nil {
-		for _, entry := range slices.Concat(e.lists[:]...) {
-			all[keyOf(entry)] = entry
-		}
-	}
-	return all
-}

@@ -137,6 +137,7 @@ func (t *trafficFollower) refresh(ctx context.Context, s *store) {
 	if t == nil {
 		return
 	}
+	t.queries.catchUp(ctx)
 	if listed := t.queries.take(); listed != nil {
 		t.listed = listed
 	}

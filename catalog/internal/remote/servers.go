@@ -104,6 +104,11 @@ func (s *Servers) HaveUsers() bool {
 	return slices.ContainsFunc(s.all, func(each *server) bool { return each.url.User != nil })
 }
 
+// AreLocal reports whether every server is on this host, and so whether its loopback is this one.
+func (s *Servers) AreLocal() bool {
+	return lists.Every(s.all, func(each *server) bool { return each.local })
+}
+
 // Addresses lists the servers for a catalog.Location: with no credentials, and the same however they are spelt.
 func (s *Servers) Addresses() (addresses []string) {
 	for _, each := range s.all {

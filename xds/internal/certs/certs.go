@@ -231,7 +231,7 @@ func (s *Store) renew(ctx context.Context, id mesh.Identity, e *entry, token str
 func (s *Store) makeDoWithoutHosts(id mesh.Identity, e *entry, leaf *mesh.Leaf) {
 	p := problem.Error(problem.IngressGateway(id.Service.Name), string(id.Authority),
 		"its certificate cannot be issued with host names: "+leaf.LacksHosts,
-		"let Muster reach the gRPC port of Consul's servers; until then a new certificate has none, and clients that check them refuse it")
+		"let Muster reach the gRPC port of Consul's servers, and trust the authority of their certificates; until then a new certificate has none, and clients that check them refuse it")
 	p.Kind = catalog.ProblemCertificateNotIssued
 	s.problems.Set(id, []catalog.Problem{p})
 	if e.leaf == nil || e.leaf.Chain != leaf.Chain && (e.leaf.LacksHosts != "" || time.Until(e.leaf.NotAfter) < 2*longestPause) {
