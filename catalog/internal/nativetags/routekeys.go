@@ -25,7 +25,7 @@ type vocabulary struct {
 // known returns the vocabulary. It is made on first use, as the filters register their keys while packages are initialised.
 var known = sync.OnceValue(func() *vocabulary {
 	v := &vocabulary{guardWords: []string{"allow"}}
-	secretWords := []string{"user", "pass", "basic", "header", "auth", "token", "key", "secret", "cookie", "session", "signature"}
+	secretWords := []string{"user", "pass", "basic", "header", "auth", "token", "key", "secret", "cookie", "session", "signature", `\.set\.`, `\.x-`}
 	for _, key := range routespec.Keys() {
 		v.routeKeys = append(v.routeKeys, key.Name)
 		if key.Secret {

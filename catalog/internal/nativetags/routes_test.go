@@ -102,6 +102,7 @@ var routeCases = []struct{ tags, want, mistake string }{
 	{"path=/a forward_auth.service=http://a.test", "/a Refuse", "not the name of a service"},
 	{"path=/a ip_allow=::1 request_headers.set.host=hunter2", "/a Refuse", "cannot be set"},
 	{"path=/a request_headr.Authorization=hunter2", "/a Refuse", "may be part of it"},
+	{"path=/a request_haeders.set.Origin-Id=hunter2", "", "may be part of it"},
 	{"path=/a query.token=hunter2 whitelist=::1", "/a and query parameter \"token\" is \"hunter2\" Refuse", "may be part of it"},
 	{"path=/a tcp_port=1 basic_auth.users=" + user, "/a BasicAuth; :1 Refuse", "a TCP route cannot honour it"},
 	{"route.a.allow=web route.a.path=/a path=/b", "/b; /a Refuse", "may be part of it"},
