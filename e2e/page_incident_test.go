@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -65,10 +66,10 @@ func startIncident(t *testing.T) incident {
 		ports = append(ports, name, strconv.Itoa(port))
 	}
 	site.editableCatalog = newEditableCatalog(t, strings.NewReplacer(ports...).Replace(rig.ReadFile(t, "testdata/incident.yaml")))
-	gateway := newEdge(t)
-	config := rig.WriteFile(t, "muster.yaml", fmt.Sprintf(incidentConfig, site.path, gateway, newEdge(t), newEdge(t)))
+	gateway, secure := newEdge(t), newEdge(t)
+	config := rig.WriteFile(t, "muster.yaml", fmt.Sprintf(incidentConfig, site.path, gateway, secure, newEdge(t)))
 	site.server = rig.Serve(t, "--config", config, newBuiltInCA(t).flag())
-	site.server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
+	site.server.RunEnvoy(t, rig.Delta, "--gateway", "edge", "--file", site.path, "--node", "edge-1")
 	site.home = "http://" + site.server.AdminAddr + "/"
 
 	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
@@ -78,11 +79,12 @@ func startIncident(t *testing.T) incident {
 		sending.Wait()
 	})
 	sending.Go(func() {
-		for pace := time.Tick(300 * time.Millisecond); ctx.Err() == nil; <-pace {
-			for _, name := range strings.Fields("fine fine fine flaky flaky dead unchecked private down guarded meshed portless nobody") {
+		for pace := time.Tick(time.Second); ctx.Err() == nil; <-pace {
+			for _, name := range strings.Fields("fine fine fine flaky flaky dead unchecked private down guarded meshed portless nobody open shut") {
 				_, _ = gateway.request(name+".test", "/orders?token=hunter2").TryWithin(ctx) // The page is to say what became of it.
 			}
 			_, _ = gateway.request("slow.test", "/slow?for=5s").TryWithin(ctx)
+			_, _ = rig.Request{To: string(secure), Host: "uncertified.test", TLS: &tls.Config{MinVersion: tls.VersionTLS12}}.TryWithin(ctx)
 		}
 	})
 	return site
@@ -121,6 +123,10 @@ func (site incident) failingInstancesAreNeverGreen(_ *testing.T, tab *browser.Ta
 	tab.AwaitText(".problems li", "flaky-1", "Fix:")
 	tab.Photograph("incident-service")
 
+	tab.Click(menu("routes"))
+	tab.AwaitText(rowWith(".pill.good"), "open.test", "healthy")
+	tab.AwaitText(rowWith(".pill.warn"), "shut.test", "refused")
+
 	tab.Click(menu("map"))
 	tab.AwaitText(".arrow.good:not(.quiet)", "edge calls fine", "/s")
 	tab.AwaitText(".arrow.warn:not(.quiet)", "edge calls flaky", "% errors")
@@ -138,6 +144,7 @@ func (site incident) failedRequestsHaveTheirCauses(_ *testing.T, tab *browser.Ta
 	} {
 		tab.AwaitText(".failures li", "GET "+host, cause, "now")
 	}
+	tab.AwaitText(".failures li", "uncertified.test", "no certificate for that name", "now")
 	tab.Await(`document.documentElement.outerHTML.includes("hunter2")`, "false")
 	tab.Photograph("incident-failures")
 
@@ -234,6 +241,14 @@ func (site incident) aServiceWithNothingServingIsAProblem(_ *testing.T, tab *bro
 		const red = (await read("?view=services")).querySelectorAll(".state .pill.bad").length;
 		return red > 2 && (await read("?view=overview")).querySelector(".concerns").textContent.includes(red + " services failing");
 	})()`, "true")
+}
+
+func (site incident) aProxyToRestartIsFoundByThatWord(t *testing.T, tab *browser.Tab) {
+	tab.Open(site.home + "?view=proxies")
+	tab.Fill("#filter", "restart")
+	tab.AwaitText(".empty", "None")
+	site.replace(t, "log_level: warn", "log_level: error")
+	tab.AwaitText(rowWith(".pill.warn"), "edge", "needs restart", "log_level: warn → error")
 }
 
 // run runs a command that the page shows, in a real shell.

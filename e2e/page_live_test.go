@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/muster/muster/e2e/internal/browser"
 	"github.com/muster/muster/e2e/internal/rig"
 )
@@ -141,6 +143,9 @@ func (site crowdedSite) updatesAndBackKeepThePlace(t *testing.T, tab *browser.Ta
 	tab.Click(menu("changes"))
 	tab.AwaitText(".changes li", "added", "registered")
 	tab.AwaitCount(".changes li", 2)
+	site.replace(t, "muster.upstream.cache=9001", "muster.upstream.cache=9003")
+	tab.AwaitText(".changes li", "svc-031", "settings of upstreams")
+	tab.AwaitCount(".changes li", 3)
 }
 
 func heldRemovalsAreNamed(t *testing.T, tab *browser.Tab) {
@@ -155,6 +160,17 @@ func heldRemovalsAreNamed(t *testing.T, tab *browser.Tab) {
 	tab.AwaitText(".changes li", "svc-7-1 has left its catalog, and its removal is held")
 	tab.AwaitCount(".changes li", 31)
 	tab.Await(`document.querySelector(".changes").innerText.includes("staying")`, "false")
+}
+
+func aChecksOutputIsShownAsText(t *testing.T, tab *browser.Tab) {
+	consul, backend := rig.StartConsul(t, rig.ConsulOptions{}), rig.StartBackend(t, "api-1")
+	consul.RegisterBackend(t, "api", backend, "muster.host=api.test", "v2.42.7")
+	const output = "<b>no database</b>"
+	rig.Check(t, consul.API.Agent().UpdateTTL("service:api-1", output, api.HealthCritical))
+	server := rig.Serve(t, "--consul", consul.Addr, "--mesh", "plaintext", newEdge(t).flag())
+	tab.Open("http://" + server.AdminAddr + "/?view=service&name=api")
+	tab.AwaitText(rowWith(".pill.bad"), "api-1", "v2.42.7", output)
+	tab.AwaitText(`[data-key="problems"] li`, output, "Fix:")
 }
 
 // unreliableFront stands before a server's admin port, and can fail or hang in its place.
@@ -233,8 +249,8 @@ func expectEveryWordToBeFound(tab *browser.Tab, home string, views ...string) {
 	})()`, "")
 }
 
-// expectToFitAPhone opens some views 390 pixels wide, where nothing but the map may be out of sight, and no address may
-// be broken in two.
+// expectToFitAPhone opens some views 390 pixels wide, where nothing but the map may be out of sight, no address may
+// be broken in two, and no remark may run into the text before it.
 func expectToFitAPhone(tab *browser.Tab, home string, views map[string]string) {
 	tab.Resize(390, 800)
 	for name, query := range views {
@@ -253,6 +269,7 @@ func expectToFitAPhone(tab *browser.Tab, home string, views map[string]string) {
 			}
 			return broken.join();
 		})()`, "")
+		tab.Await(`[...document.querySelectorAll("td.prose:has(> small)")].map((e) => e.innerText).filter((text) => !text.includes("\n")).join()`, "")
 		tab.Photograph(name + "-narrow")
 	}
 	tab.Resize(1280, 800)

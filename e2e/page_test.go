@@ -32,6 +32,8 @@ func TestPage(t *testing.T) {
 		{"a port in Traefik's tags is enough", site.aPortInTraefiksTagsIsEnough},
 		{"a service with nothing serving is a problem", site.aServiceWithNothingServingIsAProblem},
 		{"overrides show with their commands", site.overridesShowWithTheirCommands},
+		{"a proxy to restart is found by that word", site.aProxyToRestartIsFoundByThatWord},
+		{"a check's output is shown as text", aChecksOutputIsShownAsText},
 		{"token", signInByName},
 		{"large", browseFiveThousandServices},
 		{"the map shows broken calls first", crowded.mapShowsBrokenCallsFirst},

@@ -1,6 +1,10 @@
 # A site on which much is wrong, for the tests of the web page. $GOOD and the like are the ports of backends.
+nodes: [{name: edge-1, meta: {connect.log_level: warn}}]
 services:
   - {name: fine, tags: [muster.host=fine.test, muster.protocol=http], instances: [{id: fine-1, address: 127.0.0.1, port: $GOOD}]}
+  - name: mixed
+    tags: [muster.route.open.host=open.test, muster.route.shut.host=shut.test, muster.route.shut.ip_allow=192.0.2.0/24]
+    instances: [{id: mixed-1, address: 127.0.0.1, port: $GOOD}]
   - {name: quiet, tags: [muster.host=quiet.test], instances: [{id: quiet-1, address: 127.0.0.1, port: $GOOD}]}
   - name: flaky
     tags: [muster.host=flaky.test]

@@ -67,7 +67,7 @@ func (snap *snapshot) addCalls(survey explain.Survey) {
 		}
 	}
 	// Traffic also shows the calls that nothing declares, as those of a transparent proxy.
-	seen := reportedBy(snap.reports, func(f traffic.Flow) (*call, bool) {
+	seen := reportedBy(snap, func(f traffic.Flow) (*call, bool) {
 		if snap.byName[f.Service] == nil && g.byKey[nodeKey{Name: f.Service}] == nil || f.Requests == 0 {
 			return nil, false
 		}
@@ -78,7 +78,7 @@ func (snap *snapshot) addCalls(survey explain.Survey) {
 			c.To.service.Callers++
 		}
 		requests := seen[c]
-		requests.refused = c.To.service != nil && c.To.service.refused
+		requests.refused = requests.refused || c.To.service != nil && c.To.service.refused
 		c.state, c.Load = c.planned(survey), requests.Load
 		if fares := requests.state(); !c.Troubled() && fares.Tone != idle || fares.Tone.urgency() > c.state.Tone.urgency() {
 			c.state = fares

@@ -3,6 +3,7 @@ package page
 import (
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/traffic"
@@ -68,4 +69,19 @@ func (v *visit) Failures() listing[failure] {
 		all = lists.Filter(all, func(f failure) bool { return f.Route == name && f.Caller.Name == v.Param("gateway") })
 	}
 	return filtered(v, all)
+}
+
+// refusals returns about how many requests a proxy refused in this way on their way out, within a snapshot's window.
+func (f failure) refusals(window traffic.Snapshot) float64 {
+	since := window.At.Add(-time.Duration(window.WindowSeconds * float64(time.Second)))
+	recent := lists.Filter(f.Samples, func(s traffic.Sample) bool { return s.At.After(since) })
+	switch {
+	case f.Inbound || !slices.Contains(clientCauses, f.Cause) || f.Last.Before(since):
+		return 0
+	case !f.First.Before(since):
+		return float64(f.Count)
+	case len(recent) < len(f.Samples):
+		return float64(len(recent))
+	}
+	return float64(f.Count) * f.Last.Sub(since).Seconds() / f.Last.Sub(f.First).Seconds()
 }

@@ -201,6 +201,31 @@ func TestOnlyRequestsThatSucceedAreGreen(t *testing.T) {
 	expect(t, (&fixture{services: services, traffic: reportOf(flow("web", "api", 120, 120))}).page(), "", "1 service failing", "1 call broken")
 }
 
+func TestARouteThatRefusesAllIsNotGreenThoughItsServiceHasOthers(t *testing.T) {
+	now := time.Now()
+	for name, c := range map[string]struct {
+		refusals traffic.Failure
+		want     string
+	}{
+		"all":                     {traffic.Failure{Count: 60, First: now.Add(-30 * time.Second)}, "refused"},
+		"all, for an hour":        {traffic.Failure{Count: 3600, First: now.Add(-time.Hour)}, "refused"},
+		"half, for an hour":       {traffic.Failure{Count: 1800, First: now.Add(-time.Hour)}, "healthy"},
+		"a flood, and then a few": {traffic.Failure{Count: 1e6, First: now.Add(-time.Hour), Samples: []traffic.Sample{{At: now}, {At: now.Add(-90 * time.Second)}}}, "healthy"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			guarded, report := routeTo("api"), reportOf(flow("edge", "api", 60, 0), flow("web", "api", 600, 0))
+			guarded.Name, report.Flows[0].Route, report.Flows[0].Caller.Kind = "admin", "admin", "gateway"
+			c.refusals.Last, c.refusals.FailureKey = now, traffic.FailureKey{Caller: report.Flows[0].Caller, Route: "admin", Service: "api", Cause: traffic.Denied}
+			report.Failures, report.Instances = []traffic.Failure{c.refusals}, []traffic.Instance{{Service: "api", Address: "127.0.0.1:80", Series: report.Flows[1].Series}}
+			api := registered("api")
+			api.Endpoints[0].Dial[0] = netip.MustParseAddrPort("127.0.0.1:80")
+			p := (&fixture{services: []*merged.Service{api}, routes: []explain.Route{guarded}, traffic: report}).page()
+			expect(t, p, "?view=routes", ">"+c.want+"<")
+			expect(t, p, "?view=map", "edge calls api: "+c.want, "web calls api: healthy")
+		})
+	}
+}
+
 func TestACallThatNothingDeclaresIsDrawnByItsTraffic(t *testing.T) {
 	p := (&fixture{services: []*merged.Service{registered("web"), registered("api")}, traffic: reportOf(flow("web", "api", 60, 0))}).page()
 	expect(t, p, "?view=map", "web calls api: healthy, 1/s")
@@ -221,12 +246,12 @@ func TestVisitorsShareAValueForLongerTheMoreItCosts(t *testing.T) {
 		}
 		builds := 0
 		for _, step := range []struct {
-			wait time.Duration
-			want int
-		}{{0, 1}, {3 * time.Second, 1}, {2 * time.Second, 2}} {
+			wait, cost time.Duration
+			want       int
+		}{{0, 200 * time.Millisecond, 1}, {2 * time.Second, 0, 1}, {2 * time.Second, time.Minute, 2}, {4 * time.Second, 0, 2}, {2 * time.Second, 0, 3}} {
 			time.Sleep(step.wait)
 			got, err := s.get(snapshotLifetime, func() (int, error) {
-				time.Sleep(time.Second)
+				time.Sleep(step.cost)
 				builds++
 				return builds, nil
 			})

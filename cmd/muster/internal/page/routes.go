@@ -41,7 +41,7 @@ func (snap *snapshot) RoutesOf(all []explain.Route) (routes []route) {
 		}
 		if r.Served && snap.failedRoutes[id.routeKey] {
 			r.Failures = link("failures", "gateway", r.Gateway, "route", r.Name)
-			r.refused = slices.ContainsFunc(r.destinations(), func(name string) bool { return snap.byName[name] != nil && snap.byName[name].refused })
+			r.refused = r.refused || slices.ContainsFunc(r.destinations(), func(name string) bool { return snap.byName[name] != nil && snap.byName[name].refused })
 		}
 		listed[id], routes = true, append(routes, r)
 	}
@@ -52,6 +52,8 @@ func (r route) State() state {
 	switch seen := r.state(); {
 	case !r.Served:
 		return state{bad, "not served", r.Reason}
+	case r.Reason != "" && seen.Tone == bad:
+		return state{bad, seen.Label, r.Reason}
 	case r.Reason != "":
 		return state{bad, "not forwarding", r.Reason}
 	case r.Warning != "" && seen.Tone != bad:

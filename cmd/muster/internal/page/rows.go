@@ -31,6 +31,8 @@ type service struct {
 	reported
 	// problemTone is that of its worst problem.
 	problemTone tone
+	// rating is its state, which is set once all else is known.
+	rating state
 
 	instances []*instance
 	tags      []string
@@ -39,8 +41,10 @@ type service struct {
 // Size is the number of its instances.
 func (s *service) Size() int { return len(s.instances) }
 
-// State rates the service. Having no instance serving is bad only if something would dial it, or an instance is failing.
-func (s *service) State() state {
+func (s *service) State() state { return s.rating }
+
+// rate returns the state of the service. Having no instance serving is bad only if something would dial it, or an instance is failing.
+func (s *service) rate() state {
 	has := func(test func(*instance) bool) bool { return slices.ContainsFunc(s.instances, test) }
 	switch seen := s.state(); {
 	case s.Serving == 0 && (s.Routes+s.Callers > 0 || has(func(i *instance) bool { return i.Health == catalog.Critical })):

@@ -69,6 +69,9 @@ func (p *Page) takeSnapshot(ctx context.Context) (*snapshot, error) {
 	snap.addReports(snap.reports)
 	snap.routes = snap.RoutesOf(routes)
 	snap.addCalls(p.inspector.Survey())
+	for _, s := range snap.services {
+		s.rating = s.rate()
+	}
 	snap.Tally.Calls, snap.Tally.Failures = tallyOf(snap.graph.calls), tallyOf(snap.failures)
 	snap.Tally.Overrides, snap.Tally.Waiting = tallyOf(snap.overrides), tallyOf(snap.waiting)
 	snap.Tally.Services, snap.Tally.Instances = tallyOf(snap.services), tallyOf(snap.instances)
@@ -131,7 +134,9 @@ func placeIn(s *service, p catalog.Problem) string {
 const (
 	snapshotLifetime = 500 * time.Millisecond
 	// lifetimePerCost times the time that building took is a value's lifetime. It bounds the share of a core that building takes.
-	lifetimePerCost = 4
+	lifetimePerCost = 15
+	// maxLifetime keeps a busy machine, on which building takes long, from showing an old view as live.
+	maxLifetime = 5 * time.Second
 )
 
 // briefCache keeps a costly value for a moment, so that many visitors cost what one does, and nothing is kept while there
@@ -155,7 +160,7 @@ func (c *briefCache[T]) get(minLifetime time.Duration, build func() (T, error)) 
 		return none, err
 	}
 	c.value = value
-	time.AfterFunc(max(minLifetime, lifetimePerCost*time.Since(started)), func() {
+	time.AfterFunc(max(minLifetime, min(lifetimePerCost*time.Since(started), maxLifetime)), func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.value = none

@@ -39,11 +39,24 @@ func reportedState(verdict explain.State) state {
 	return state{Tone: idle, Label: "unknown"}
 }
 
+// refusedShare is the part of some requests that must have been refused for none to count as a success. It is less than all,
+// since refusals and counts are reported at different times.
+const refusedShare = 0.9
+
 // reportedBy returns what proxies say of each group of flows.
-func reportedBy[K comparable](reports *explain.Reports, keyOf func(traffic.Flow) (K, bool)) map[K]reported {
+func reportedBy[K comparable](snap *snapshot, keyOf func(traffic.Flow) (K, bool)) map[K]reported {
+	window, refusals := snap.reports.Window, map[K]float64{}
+	for _, f := range snap.failures {
+		if count := f.refusals(window); count > 0 {
+			if key, keep := keyOf(traffic.Flow{Caller: f.Caller, Route: f.Route, Service: f.Service, Series: traffic.Series{Counts: traffic.Counts{Requests: f.Count}}}); keep {
+				refusals[key] += count
+			}
+		}
+	}
 	groups := map[K]reported{}
-	for key, sum := range explain.SumFlows(reports, keyOf) {
-		groups[key] = reported{Load: loadOf(reports.Window, sum.Counts), verdict: sum.State}
+	for key, sum := range explain.SumFlows(snap.reports, keyOf) {
+		refused := refusals[key] > 0 && refusals[key] >= refusedShare*float64(sum.Requests-sum.Errors)
+		groups[key] = reported{Load: loadOf(window, sum.Counts), verdict: sum.State, refused: refused}
 	}
 	return groups
 }
@@ -56,20 +69,20 @@ func (snap *snapshot) addReports(reports *explain.Reports) {
 	window := reports.Window
 	snap.Coverage, snap.failures = admin.Traffic{Snapshot: window}.Coverage(), failuresOf(window)
 	snap.total = loadOf(window, window.Total(func(traffic.Flow) bool { return true }).Counts)
-	for s, r := range reportedBy(reports, func(f traffic.Flow) (*service, bool) { return snap.byName[f.Service], snap.byName[f.Service] != nil }) {
+	for s, r := range reportedBy(snap, func(f traffic.Flow) (*service, bool) { return snap.byName[f.Service], snap.byName[f.Service] != nil }) {
 		s.reported = r
 	}
 	for _, s := range snap.services {
 		s.judge(reports, s.instances)
 	}
-	snap.byRoute = reportedBy(reports, func(f traffic.Flow) (routeKey, bool) { return routeKey{f.Caller.Name, f.Route}, f.Route != "" })
+	snap.byRoute = reportedBy(snap, func(f traffic.Flow) (routeKey, bool) { return routeKey{f.Caller.Name, f.Route}, f.Route != "" })
 	snap.failedRoutes = map[routeKey]bool{}
 	for _, f := range snap.failures {
 		snap.failedRoutes[routeKey{f.Caller.Name, f.Route}] = true
 		// A refusal matters for as long as it is in the counts.
 		isCounted := window.At.Sub(f.Last).Seconds() <= window.WindowSeconds
 		if s := snap.byName[f.Service]; s != nil && isCounted && slices.Contains(clientCauses, f.Cause) {
-			s.refused = !slices.ContainsFunc(s.instances, func(i *instance) bool { return i.Load != nil })
+			s.refused = s.refused || !slices.ContainsFunc(s.instances, func(i *instance) bool { return i.Load != nil })
 		}
 	}
 	type proxyKey struct{ id, node, address string }
