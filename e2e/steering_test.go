@@ -246,7 +246,7 @@ func TestAFreezeHoldsRoutesAcrossARestart(t *testing.T) {
 	envoy.Stop()
 	server.Kill()
 	server.Start(t)
-	server.RunEnvoy(t, rig.StateOfTheWorld, "--gateway", "edge")
+	envoy = server.RunEnvoy(t, rig.StateOfTheWorld, "--gateway", "edge")
 	expect("old", "new", "api-2")
 
 	// Health and narrower access flow, and that stays when its route is then removed.
@@ -259,6 +259,23 @@ func TestAFreezeHoldsRoutesAcrossARestart(t *testing.T) {
 	consul.RegisterBackend(t, "api", next, router("v2", "new-router.test")...)
 	awaitWaiting(t, server, `old-tag.test`)
 	gateway.request("old-tag.test", "/").Expect(t, http.StatusForbidden)
+
+	// It also stays across restarts, for a route of either file.
+	rig.Rewrite(t, config, strings.Replace(fmt.Sprintf(frozenConfig, gateway, "new-config.test"), "service: api", "service: api, ip_allow: [10.0.0.0/8]", 1))
+	gateway.request("old-config.test", "/").AwaitStatus(t, http.StatusForbidden)
+	rig.Rewrite(t, dynamic, "http: {middlewares: {other: {compress: {}}}}")
+	awaitWaiting(t, server, "filed@file is removed")
+	for range 2 {
+		envoy.Stop()
+		server.Kill()
+		rig.Rewrite(t, config, strings.Replace(fmt.Sprintf(frozenConfig, gateway, "other.test"), "name: own", "name: other", 1))
+		server.Start(t)
+		envoy = server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
+		for _, host := range []string{"old-tag.test", "old-config.test", "old-file.test"} {
+			gateway.request(host, "/").AwaitStatus(t, http.StatusForbidden)
+		}
+	}
+	rig.Rewrite(t, config, fmt.Sprintf(frozenConfig, gateway, "new-config.test"))
 
 	consul.RegisterBackend(t, "api", next, nextTags...)
 	consul.SetHealth(t, next, api.HealthPassing)

@@ -25,7 +25,13 @@ type compiledOverrides struct {
 	// liveGateways are the fleets as they are configured, and frozenGateways as they were when the freeze began.
 	liveGateways, frozenGateways fleet.Set
 	// narrowedFleets has, oldest first, the versions of each fleet that have narrowed access during the freeze.
-	narrowedFleets map[string][]*fleet.Fleet
+	narrowedFleets map[string][]fleetVersion
+}
+
+// fleetVersion is a fleet as one version of the configuration had it.
+type fleetVersion struct {
+	fleet   *fleet.Fleet
+	version int
 }
 
 // compileGateways sets the fleets that are to be served, and the overrides. Earlier are the rules in use.
@@ -38,18 +44,22 @@ func (c *compiledRules) compileGateways(r Rules, earlier *compiledRules) (err er
 		return err
 	}
 	before := earlier.liveGateways
-	c.narrowedFleets = map[string][]*fleet.Fleet{}
+	c.narrowedFleets = map[string][]fleetVersion{}
 	if last := earlier.overrides.Frozen(); last != nil && last.ID == state.Frozen().ID {
 		before, c.narrowedFleets = earlier.frozenGateways, maps.Clone(earlier.narrowedFleets)
 	}
-	if c.frozenGateways, err = compileFleets(frozen, before); err == nil {
-		c.freezeFleets()
+	if c.frozenGateways, err = compileFleets(frozen.Gateways, before); err != nil {
+		return err
 	}
-	return err
+	c.freezeFleets(frozen.Version)
+	if frozen.Keep != nil {
+		frozen.Keep(lists.Map(slices.Concat(slices.Collect(maps.Values(c.narrowedFleets))...), func(v fleetVersion) int { return v.version }))
+	}
+	return nil
 }
 
 // freezeFleets replaces the fleets that are to be served by the frozen ones.
-func (c *compiledRules) freezeFleets() {
+func (c *compiledRules) freezeFleets(liveVersion int) {
 	c.overrides.Waiting = slices.Clone(c.overrides.Waiting)
 	wait := func(name string, changes ...string) {
 		for _, change := range changes {
@@ -58,7 +68,8 @@ func (c *compiledRules) freezeFleets() {
 	}
 	c.gateways = fleet.Set{Secrets: maps.Clone(c.frozenGateways.Secrets)}
 	for _, frozen := range c.frozenGateways.Fleets {
-		name, earlier := frozen.Name, c.narrowedFleets[frozen.Name]
+		name, versions := frozen.Name, c.narrowedFleets[frozen.Name]
+		earlier := lists.Map(versions, func(v fleetVersion) *fleet.Fleet { return v.fleet })
 		live := lists.Find(c.liveGateways.Fleets, func(f *fleet.Fleet) bool { return f.Name == name })
 		if live == nil {
 			for _, version := range earlier {
@@ -69,9 +80,9 @@ func (c *compiledRules) freezeFleets() {
 			continue
 		}
 		served, outcome, kept := freeze.WithNarrowings(frozen, earlier, live, freeze.Fleet)
-		c.narrowedFleets[name] = lists.Map(kept, func(i int) *fleet.Fleet { return earlier[i] })
+		c.narrowedFleets[name] = lists.Map(kept, func(i int) fleetVersion { return versions[i] })
 		if outcome.Narrowed {
-			c.narrowedFleets[name] = append(c.narrowedFleets[name], live)
+			c.narrowedFleets[name] = append(c.narrowedFleets[name], fleetVersion{live, liveVersion})
 		}
 		secrets := freeze.Secrets(c.frozenGateways.Secrets[name], c.liveGateways.Secrets[name])
 		if len(kept) > 0 {

@@ -49,7 +49,7 @@ func (s *steered) settle() {
 func (s *steered) override(active ...override.Override) {
 	s.t.Helper()
 	// A restart takes its rules from here.
-	s.options.Rules.Overrides = options.OverridesOf(override.State{Active: active}, nil)
+	s.options.Rules.Overrides = options.OverridesOf(override.State{Active: active}, options.Frozen{})
 	if err := s.SetRules(s.options.Rules); err != nil {
 		s.t.Fatal(err)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/credentials/certfiles"
 	"github.com/muster/muster/internal/files/filewatch"
 	"github.com/muster/muster/internal/files/statefile"
 	"github.com/muster/muster/internal/model/fleet"
@@ -32,6 +33,8 @@ type savedConfig struct {
 	Text []byte
 	// Traefik has the files of Traefik's provider, by fleet.
 	Traefik map[string]fleet.TraefikFiles
+	// Narrowed has, oldest first, the later versions that narrowed access.
+	Narrowed []configVersion
 }
 
 // frozenConfig is the configuration that a freeze began with. The certificates and users that it names are still followed.
@@ -40,6 +43,8 @@ type frozenConfig struct {
 	settings settings
 	reader   fileReader
 	secrets  []fleet.Secrets
+	// live is the version that the files have now.
+	live configVersion
 }
 
 func (r *liveRules) frozenFile() statefile.File[savedConfig] {
@@ -100,28 +105,36 @@ func (r *liveRules) thaw() {
 
 // freeze takes up the saved configuration of a freeze, or else saves the present one.
 func (r *liveRules) freeze(id string) {
-	f := &frozenConfig{savedConfig: savedConfig{ID: id, Text: r.settings.text, Traefik: map[string]fleet.TraefikFiles{}}, settings: r.settings}
-	for i, each := range r.settings.fleets {
-		f.Traefik[each.Name] = r.secrets[i].Traefik
-	}
-	r.frozen = f
+	r.frozen = &frozenConfig{savedConfig: savedConfig{ID: id, Text: r.settings.text, Traefik: r.traefikByFleet()}, settings: r.settings}
 	if r.stateDir != "" {
-		if err := r.restoreOrSave(f); err != nil {
-			r.freezeProblems.Set(struct{}{}, []catalog.Problem{problem.Warning(catalog.Subject{Kind: "freeze"}, "overrides", err.Error(),
-				"check that the configuration file is the one to hold; this ends with the freeze")})
-		}
+		r.reportOnFreeze(r.restoreOrSave(r.frozen))
 	}
 	r.scanFrozenFiles()
+	r.reportOnFreeze(r.replayNarrowings())
+}
+
+// traefikByFleet returns what Traefik's files have now.
+func (r *liveRules) traefikByFleet() map[string]fleet.TraefikFiles {
+	all := map[string]fleet.TraefikFiles{}
+	for i, each := range r.settings.fleets {
+		all[each.Name] = r.secrets[i].Traefik
+	}
+	return all
+}
+
+// reportOnFreeze warns of an error, if there is one, until the freeze ends.
+func (r *liveRules) reportOnFreeze(err error) {
+	if err != nil {
+		r.freezeProblems.Set(struct{}{}, []catalog.Problem{problem.Warning(catalog.Subject{Kind: "freeze"}, "overrides", err.Error(),
+			"check that the configuration file is the one to hold; this ends with the freeze")})
+	}
 }
 
 func (r *liveRules) restoreOrSave(f *frozenConfig) error {
 	saved, err := r.frozenFile().Load()
 	if err == nil && saved != nil && saved.ID == f.ID {
-		restored := f.settings
-		if r.parse != nil && saved.Text != nil {
-			restored, err = r.parse(saved.Text)
-		}
-		if err == nil {
+		var restored settings
+		if restored, err = r.settingsOfSaved(saved.Text); err == nil {
 			f.savedConfig, f.settings = *saved, restored
 			return nil
 		}
@@ -129,12 +142,22 @@ func (r *liveRules) restoreOrSave(f *frozenConfig) error {
 	if err != nil {
 		return fmt.Errorf("the configuration of this start is held, since the frozen one cannot be used: %w", err)
 	}
-	bare := savedConfig{ID: f.ID, Text: f.Text, Traefik: map[string]fleet.TraefikFiles{}}
-	for name, files := range f.Traefik {
-		bare.Traefik[name] = withoutPrivateKeys(files)
+	return r.saveFrozen()
+}
+
+// settingsOfSaved parses a saved configuration file. A server that has none, or had none, keeps its present settings.
+func (r *liveRules) settingsOfSaved(text []byte) (settings, error) {
+	if r.parse == nil || text == nil {
+		return r.settings, nil
 	}
+	return r.parse(text)
+}
+
+func (r *liveRules) saveFrozen() error {
+	bare := r.frozen.savedConfig
+	bare.Traefik = eachWithoutPrivateKeys(bare.Traefik)
 	if _, err := r.frozenFile().Save(&bare); err != nil {
-		return fmt.Errorf("a restart would hold the configuration that it finds, since this one cannot be saved: %w", err)
+		return fmt.Errorf("a restart may hold another configuration, since this one cannot be saved: %w", err)
 	}
 	return nil
 }
@@ -145,19 +168,25 @@ func (r *liveRules) scanFrozenFiles() (scan filewatch.Scan, changed bool) {
 	if f == nil {
 		return scan, false
 	}
-	reading := f.reader.read(f.settings)
-	for i, each := range f.settings.fleets {
-		reading.Fleets[i].Traefik = withLiveContent(f.Traefik[each.Name], reading.Fleets[i].Traefik)
-	}
+	reading := f.reader.readEarlier(f.settings, f.Traefik)
 	changed, f.secrets = !reflect.DeepEqual(f.secrets, reading.Fleets), reading.Fleets
 	return reading.Scan, changed
+}
+
+// readEarlier reads the files that an earlier configuration names, with Traefik's own as they then were.
+func (r *fileReader) readEarlier(s settings, traefik map[string]fleet.TraefikFiles) certfiles.Reading {
+	reading := r.read(s)
+	for i, each := range s.fleets {
+		reading.Fleets[i].Traefik = withLiveContent(traefik[each.Name], reading.Fleets[i].Traefik)
+	}
+	return reading
 }
 
 // withOverrides adds the overrides to the live rules. During a freeze it puts the frozen keys in place of those that are not about access.
 func (r *liveRules) withOverrides(live watch.Rules) watch.Rules {
 	state := override.State{Active: r.overrides}
 	if r.frozen == nil {
-		live.Overrides = options.OverridesOf(state, nil)
+		live.Overrides = options.OverridesOf(state, options.Frozen{})
 		return live
 	}
 	rules := r.frozen.settings.rules
@@ -173,13 +202,13 @@ func (r *liveRules) withOverrides(live watch.Rules) watch.Rules {
 	if !reflect.DeepEqual(rules, others) {
 		state.Waiting = append(state.Waiting, override.Waiting{Subject: "configuration", Change: "keys on addresses, HTTP or the mesh are changed"})
 	}
-	var frozen []options.Gateway
-	for i, f := range r.frozen.settings.fleets {
-		frozen = append(frozen, options.GatewayOf(f, r.withACME(f, r.frozen.secrets[i])))
-	}
 	rules.Gateways, rules.CA, rules.Sidecars = live.Gateways, live.CA, live.Sidecars
-	rules.Overrides = options.OverridesOf(state, frozen)
+	rules.Overrides = options.OverridesOf(state, options.Frozen{Gateways: r.frozenGateways(), Version: r.liveVersion(), Keep: r.keepVersions})
 	return rules
+}
+
+func (r *liveRules) frozenGateways() []options.Gateway {
+	return r.gatewaysOf(r.frozen.settings, r.frozen.secrets)
 }
 
 // configureACME tells the manager, if there is one yet, of the live fleets and of those that only a freeze keeps.

@@ -49,6 +49,14 @@ func withoutPrivateKeys(files fleet.TraefikFiles) fleet.TraefikFiles {
 	return bare
 }
 
+func eachWithoutPrivateKeys(byFleet map[string]fleet.TraefikFiles) map[string]fleet.TraefikFiles {
+	bare := map[string]fleet.TraefikFiles{}
+	for name, files := range byFleet {
+		bare[name] = withoutPrivateKeys(files)
+	}
+	return bare
+}
+
 // withLiveContent returns the frozen documents, with the present content of each file and key that the live ones still name.
 func withLiveContent(frozen, live fleet.TraefikFiles) fleet.TraefikFiles {
 	named := map[string]fleet.File{}

@@ -129,11 +129,17 @@ func (r *liveRules) publish() {
 	}
 	rules := r.settings.rules
 	rules.CA, rules.Sidecars = r.ca.Option(), options.SidecarsOf(r.sidecars.current)
-	for i, f := range r.settings.fleets {
-		rules.Gateways = append(rules.Gateways, options.GatewayOf(f, r.withACME(f, r.secrets[i])))
-	}
+	rules.Gateways = r.gatewaysOf(r.settings, r.secrets)
 	// settingsOf has checked all that the watcher does.
 	if err := r.watcher.SetRules(r.withOverrides(rules)); err != nil {
 		r.logger.Error("the rules were not applied", zap.Error(err))
 	}
+}
+
+// gatewaysOf joins the fleets of some settings with their secrets, and with their certificates from ACME.
+func (r *liveRules) gatewaysOf(s settings, secrets []fleet.Secrets) (gateways []options.Gateway) {
+	for i, f := range s.fleets {
+		gateways = append(gateways, options.GatewayOf(f, r.withACME(f, secrets[i])))
+	}
+	return gateways
 }
