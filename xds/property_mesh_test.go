@@ -99,6 +99,7 @@ func drawMesh(t *rapid.T) mesh.State {
 	for _, name := range slices.SortedFunc(maps.Keys(state.Traffic.Chains), merged.CompareNames) {
 		state.Traffic.Chains[name].VirtualIPs = rapid.SliceOfN(virtualIPs, 0, 1).Draw(t, "virtual IPs")
 	}
+	state.Sidecars = drawSidecarSettings(t)
 	state.BuiltIn = mesh.Trust{Domain: "muster", Roots: "built-in roots " + generations.Draw(t, "roots")}
 	state.Access = &mesh.Access{
 		Trust: mesh.Trust{Domain: "consul" + generations.Draw(t, "domain"), Roots: "Consul's roots " + generations.Draw(t, "roots")},
@@ -122,6 +123,19 @@ func drawMesh(t *rapid.T) mesh.State {
 		}
 	}
 	return state
+}
+
+func drawSidecarSettings(t *rapid.T) *mesh.Sidecars {
+	if rapid.Bool().Draw(t, "default sidecars") {
+		return nil
+	}
+	egress := &mesh.Egress{
+		Name: backendNames.Draw(t, "egress"), Address: catalog.Address{Host: "out.test", Port: 443}, Authority: "out.test", ServerName: "out.test",
+		Protocol: protocols.Draw(t, "protocol"), Allow: []catalog.ServiceName{named(callerNames.Draw(t, "allowed"))},
+		CA: fleet.File{Path: "ca.pem", Content: rapid.SampledFrom([]string{"", "roots 1", "roots 2"}).Draw(t, "authorities")},
+	}
+	format := rapid.SampledFrom([]fleet.LogFormat{"", fleet.TextLog}).Draw(t, "log")
+	return &mesh.Sidecars{AccessLog: fleet.AccessLog{Format: format}, Egress: map[string]*mesh.Egress{egress.Name: egress}}
 }
 
 func drawFleets(t *rapid.T) fleet.Set {

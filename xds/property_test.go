@@ -3,6 +3,7 @@ package xds
 import (
 	"maps"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
@@ -59,6 +60,9 @@ func drawBackend(t *rapid.T, name string) *merged.Service {
 	}
 	s := speaking(protocols.Draw(t, "protocol"), backend(name, ports.Draw(t, "ports")...))
 	s.Meshed, s.Seniority.Sequence = rapid.Bool().Draw(t, "meshed"), rapid.Uint64Range(0, 2).Draw(t, "age")
+	if seconds := time.Duration(rapid.IntRange(0, 2).Draw(t, "timeouts")) * time.Second; seconds > 0 {
+		s.Calls = routing.CallPolicy{Steps: []routing.Step{routing.Timeout{Request: seconds}}, ConnectTimeout: seconds}
+	}
 	prefer := rapid.SampledFrom([]routing.Preference{"", routing.PreferZone, routing.PreferNode}).Draw(t, "preference")
 	for i := range s.Endpoints {
 		e := &s.Endpoints[i]
