@@ -131,6 +131,24 @@ services:
 	expectAll(t, server.Ask(t, "render", "--sidecar-for", "web-1", "--static"), "pay@egress")
 	expectAll(t, awaitLogLine(t, func() string { text, _ := os.ReadFile(log); return string(text) }, "pay@egress"), `"direction":"outbound"`)
 
+	expectAll(t, server.Ask(t, "explain", "web", "ledger"), "web may call ledger@egress: the allow list")
+	expectAll(t, server.Ask(t, "explain", "web", "forbidden"), "web may not call forbidden@egress")
+	expectAll(t, server.Ask(t, "explain", "pay"), "no service has it as an upstream")
+	expectAll(t, server.Ask(t, "explain", "pay@egress"), "Egress pay leads to localhost:", "It is reached by 1 service.")
+	rig.Await(t, "the page and explain to show the calls", func() error {
+		local(ports["misnamed"]).Expect(t, http.StatusServiceUnavailable)
+		pay.Expect(t, http.StatusOK)
+		page, err := rig.Request{To: server.AdminAddr, Path: "/?view=map"}.Try()
+		rig.Check(t, err)
+		shown := page.Body + server.Ask(t, "explain", "web", "misnamed")
+		for _, text := range []string{"web calls pay@egress: healthy", "web calls forbidden@egress: refused", "web calls misnamed@egress: failing", "But requests fail"} {
+			if !strings.Contains(shown, text) {
+				return fmt.Errorf("%q is not in: %s", text, shown)
+			}
+		}
+		return nil
+	})
+
 	rig.Rewrite(t, authorities, rig.ReadFile(t, forIP.CAFile))
 	awaitRefused(t, local(ports["ledger"]))
 	rig.Rewrite(t, config, allowing("other"))

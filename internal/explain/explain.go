@@ -115,6 +115,9 @@ func (ex *explainer) ask(q Question, m *message) error {
 	switch words := strings.Fields(text); {
 	case err == nil:
 		ex.explainService(m, service)
+	case ex.egressNamed(text) != nil:
+		ex.explainEgress(m, ex.egressNamed(text))
+		return nil
 	case len(words) == 2:
 		return ex.explainCall(m, words[0], words[1])
 	case len(words) == 1 && looksLikeURL(text):

@@ -116,6 +116,10 @@ func leadsTo(service *merged.Service) func(Target) bool {
 // explainCall answers whether a service or a fleet may call a service, and where the call goes.
 func (ex *explainer) explainCall(m *message, from, to string) error {
 	m.Path = normalPath(m.Path)
+	if caller, egress := ex.calledEgress(from, to); egress != nil {
+		ex.explainEgressCall(m, caller, egress)
+		return nil
+	}
 	service, err := ex.Find(to)
 	if err != nil {
 		return err
@@ -188,6 +192,9 @@ func (ex *explainer) destinationsFrom(from string, to *merged.Service, m *messag
 func (ex *explainer) upstreamsTo(caller *merged.Service, leads func(Target) bool, m *message) (via []string, destinations []Destination) {
 	via = []string{}
 	for _, upstream := range slices.Concat(ex.Survey.Upstreams(caller), ex.Survey.VirtualUpstreams(caller, leads)) {
+		if upstream.ToEgress {
+			continue
+		}
 		found := among(upstream.Cases, leads)
 		if named := leads(Target{Services: []string{upstream.Service.String()}}); named && (m != nil || len(found) == 0) {
 			found = upstream.Cases[len(upstream.Cases)-1].To

@@ -23,6 +23,8 @@ type Survey interface {
 	Upstreams(*merged.Service) []UpstreamRoute
 	// VirtualUpstreams are the ways of its sidecars in transparent mode, or at least those that lead to a wanted target.
 	VirtualUpstreams(caller *merged.Service, wanted func(Target) bool) []UpstreamRoute
+	// Egress is the one of a name in the configuration, or nil.
+	Egress(name string) *Egress
 	// FromService and FromFleet are where a caller would get to, if it had a way to the service.
 	FromService(caller, to *merged.Service) Destination
 	FromFleet(name string, to *merged.Service) Destination
@@ -128,6 +130,8 @@ type UpstreamRoute struct {
 	// Via says what the application dials, where that is not the listener.
 	Via   string
 	Cases []Case
+	// ToEgress says that an egress takes the place of the service that it names.
+	ToEgress bool
 }
 
 // InstanceOf describes an endpoint, with the catalog's own verdict on it.

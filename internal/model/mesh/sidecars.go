@@ -49,6 +49,9 @@ type Egress struct {
 	Allow []catalog.ServiceName
 }
 
+// LacksAuthorities reports whether the host is to be verified, and cannot be.
+func (e *Egress) LacksAuthorities() bool { return e.ServerName != "" && e.CA.Content == "" }
+
 // Allows reports whether a service is among the callers. It is false for a nil egress.
 func (e *Egress) Allows(caller catalog.ServiceName) bool {
 	everyone := catalog.ServiceName{Namespace: caller.Namespace, Name: Anyone}

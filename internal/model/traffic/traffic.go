@@ -99,7 +99,7 @@ type Flow struct {
 	// Route is Envoy's name for it, which is that of explain.Route. It is empty for TCP, for a request that matched no
 	// route, and for the counts of a proxy at the level [Basic].
 	Route string `json:"route,omitempty"`
-	// Service is NAME@DIALECT for a backend with the instances of several services. It is empty where the route leads to none.
+	// Service is NAME@DIALECT for a backend with the instances of several services, or of none. It is empty where the route leads to none.
 	Service string `json:"service,omitempty"`
 	Series
 }

@@ -45,10 +45,20 @@ func IsInbound(listener string) bool {
 	return strings.HasPrefix(listener, "inbound:") || strings.HasPrefix(listener, "exposed:")
 }
 
-// TargetOf returns what one of the view's clusters leads to, unless that is a fixed address.
+// TargetOf returns what one of the view's clusters leads to, unless that is the proxy's own application or the like.
 func (v *View) TargetOf(cluster string) (_ unique.Handle[translate.Target], found bool) {
 	target, found := v.targets[cluster]
+	if !found {
+		target, found = v.servers[cluster]
+	}
 	return target, found
+}
+
+func (v *View) addServers(cluster string, target translate.Target) {
+	if v.servers == nil {
+		v.servers = map[string]unique.Handle[translate.Target]{}
+	}
+	v.servers[cluster] = unique.Make(target)
 }
 
 // Destination is what a target means in reports.

@@ -104,7 +104,7 @@ func (t *tables) encodeSidecar(s *registeredSidecar, requests uint32) *View {
 	if view.Err != nil {
 		return view
 	}
-	view.targets = shared.view.targets
+	view.targets, view.servers = shared.view.targets, shared.view.servers
 	for kind, own := range view.Sets {
 		view.Sets[kind] = slices.Clip(shared.view.Sets[kind])
 		if len(own) > 0 {

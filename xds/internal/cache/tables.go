@@ -238,6 +238,8 @@ func (t *tables) encode(plan translate.Plan, requests uint32, addMore func(add f
 		if !spec.IsFixed() {
 			spec.Target.Prefer = spec.Prefer
 			view.targets[spec.Name] = unique.Make(spec.Target)
+		} else if spec.Servers != "" {
+			view.addServers(spec.Name, spec.Target)
 		}
 	}
 	for kind, specs := range plan.Specs {

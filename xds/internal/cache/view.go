@@ -98,6 +98,8 @@ type View struct {
 	Candidate quarantine.Candidate
 	// targets are by cluster. They are large, and many views have the same.
 	targets map[string]unique.Handle[translate.Target]
+	// servers are the targets of the clusters that have the operator's addresses in them, such as an egress. Only reports need them.
+	servers map[string]unique.Handle[translate.Target]
 
 	// registration is the sidecar's, and is set only while the view is being built.
 	registration *merged.Sidecar

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/traffic"
 )
@@ -63,7 +64,7 @@ func (snap *snapshot) addCalls(survey explain.Survey) {
 	}
 	for _, s := range snap.services {
 		for _, name := range s.Upstreams {
-			g.link(snap.serviceNode(s.Name), snap.serviceNode(name))
+			g.link(snap.serviceNode(s.Name), snap.upstreamNode(survey, s, name))
 		}
 	}
 	// Traffic also shows the calls that nothing declares, as those of a transparent proxy.
@@ -114,12 +115,15 @@ func (snap *snapshot) callerNode(caller traffic.Caller) *node {
 // addCauses says of each call in trouble why its requests fail, where the plans do not.
 func (snap *snapshot) addCauses() {
 	for _, f := range snap.failures {
-		to := snap.byName[f.Service]
+		to := snap.graph.byKey[nodeKey{Name: f.Service}]
+		if s := snap.byName[f.Service]; s != nil {
+			to = snap.graph.byKey[nodeKey{Name: s.Name}]
+		}
 		if to == nil || f.Inbound || !f.ongoing {
 			continue
 		}
 		for _, from := range []nodeKey{{Name: f.Caller.Name, Gateway: true}, {Name: f.Caller.Name}} {
-			if c := snap.graph.byEnds[[2]*node{snap.graph.byKey[from], snap.graph.byKey[nodeKey{Name: to.Name}]}]; c != nil && c.Troubled() {
+			if c := snap.graph.byEnds[[2]*node{snap.graph.byKey[from], to}]; c != nil && c.Troubled() {
 				c.state.Detail = cmp.Or(c.state.Detail, f.Cause.Words())
 			}
 		}
@@ -134,11 +138,27 @@ func (snap *snapshot) serviceNode(name string) *node {
 	return snap.graph.node(nodeKey{Name: name}, nil)
 }
 
+// upstreamNode returns the node that an upstream of a service leads to, which is an egress or a service.
+func (snap *snapshot) upstreamNode(survey explain.Survey, caller *service, name string) *node {
+	egress := explain.EgressOf(survey, caller.Service, catalog.ParseServiceName(name, catalog.DefaultNamespace), snap.byName[name] != nil)
+	if egress == nil {
+		return snap.serviceNode(name)
+	}
+	n := snap.graph.node(nodeKey{Name: egress.Name}, nil)
+	n.egress = egress
+	return n
+}
+
 // planned says whether the call would be refused, or has nothing to go to.
 func (c *call) planned(survey explain.Survey) state {
 	to := c.To.service
 	ruling := explain.Ruling{Allowed: true}
 	switch {
+	case c.To.egress != nil && !c.To.egress.Instances()[0].Serving:
+		return state{bad, "broken", c.To.egress.Instances()[0].Reason}
+	case c.To.egress != nil && c.From.service != nil:
+		ruling = c.To.egress.Ruling(c.From.service.Service)
+	case c.To.egress != nil:
 	case to == nil:
 		return state{bad, "broken", c.To.Name + " is not registered"}
 	case to.Serving == 0:

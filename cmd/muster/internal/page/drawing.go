@@ -149,6 +149,8 @@ func (v *visit) boxOf(n *node) box {
 		} else if slices.Contains(states, good) {
 			b.Tone = good
 		}
+	case n.egress != nil:
+		b.Note, b.Link, b.Tone = "outside host", link("explain", "q", n.Name), idle
 	case n.service == nil:
 		b.Note, b.Tone, b.Absent = "not registered", bad, true
 	default:

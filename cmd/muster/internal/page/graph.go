@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/lists"
 )
 
@@ -27,7 +28,9 @@ type nodeKey struct {
 type node struct {
 	nodeKey
 	// service is nil for a gateway, and for a name that is called but not registered.
-	service          *service
+	service *service
+	// egress is set for an outside host.
+	egress           *explain.Egress
 	callers, callees []*node
 }
 

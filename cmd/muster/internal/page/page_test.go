@@ -62,8 +62,12 @@ func reportOf(flows ...traffic.Flow) traffic.Snapshot {
 	return traffic.Snapshot{At: time.Now(), WindowSeconds: 60, Flows: flows}
 }
 
-// Survey is asked only about the mesh, which no fixture has.
-func (f *fixture) Survey() explain.Survey { return nil }
+func (f *fixture) Survey() explain.Survey { return noEgress{} }
+
+// noEgress is a survey that is asked nothing else, since no fixture has a mesh.
+type noEgress struct{ explain.Survey }
+
+func (noEgress) Egress(string) *explain.Egress { return nil }
 
 func (f *fixture) page() *Page {
 	services := map[catalog.ServiceName]*merged.Service{}

@@ -25,8 +25,13 @@ func (c callerNames) egressOf(upstream merged.Upstream, authorities translate.Au
 	return nil
 }
 
-// egressCluster returns the cluster of an egress. One that is to be verified, and has no authorities for that, leads nowhere.
-func egressCluster(egress *mesh.Egress) translate.Cluster {
+// LeadsToEgress reports whether an egress takes the place of the service that one of a sidecar's upstreams names.
+func LeadsToEgress(sidecar *merged.Sidecar, upstream merged.Upstream, c translate.Catalog) bool {
+	return namesOf(sidecar).egressOf(upstream, c.Authorities()) != nil
+}
+
+// EgressCluster returns the cluster of an egress. One that is to be verified, and has no authorities for that, leads nowhere.
+func EgressCluster(egress *mesh.Egress) translate.Cluster {
 	target := translate.Target{
 		Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace}, Backend: routing.Name{Dialect: routing.Egress, Name: egress.Name},
 	}
@@ -36,7 +41,7 @@ func egressCluster(egress *mesh.Egress) translate.Cluster {
 	switch {
 	case !server.TLS:
 		cluster.Servers = routing.NewServers(server)
-	case egress.CA.Content == "":
+	case egress.LacksAuthorities():
 		cluster.Servers = routing.NewServers()
 	default:
 		cluster.Servers = routing.NewServers(server)
@@ -47,7 +52,7 @@ func egressCluster(egress *mesh.Egress) translate.Cluster {
 
 // addEgress adds the listener of an upstream that is an egress, with its cluster and its authorities.
 func (p *planner) addEgress(u UpstreamRoute, egress *mesh.Egress) {
-	cluster := egressCluster(egress)
+	cluster := EgressCluster(egress)
 	if cluster.Verifies() {
 		p.Add(resource.Secret, egressRoots{Name: translate.UpstreamSecret(cluster.TLS.CA), Chain: egress.CA})
 	}

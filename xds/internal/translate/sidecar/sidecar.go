@@ -320,7 +320,7 @@ func (u UpstreamRoute) Encode(c translate.Catalog) (*resource.Resource, error) {
 // UpstreamRules returns what a sidecar does with the traffic for one upstream, as route rules even if that is TCP.
 func UpstreamRules(s *merged.Sidecar, upstream merged.Upstream, c translate.Catalog) []routetable.Rule {
 	if egress := namesOf(s).egressOf(upstream, c.Authorities()); egress != nil {
-		return onlyRule(egressCluster(egress), nil)
+		return onlyRule(EgressCluster(egress), nil)
 	}
 	return UpstreamRoute{Upstream: upstream, Leaf: leafOf(s)}.Rules(c)
 }

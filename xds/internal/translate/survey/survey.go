@@ -172,7 +172,7 @@ func (s *Survey) Upstreams(service *merged.Service) (upstreams []explain.Upstrea
 				continue
 			}
 			seen[key{upstream, caller.Identity}] = true
-			described := explain.UpstreamRoute{Upstream: upstream}
+			described := explain.UpstreamRoute{Upstream: upstream, ToEgress: sidecar.LeadsToEgress(caller, upstream, s.catalog())}
 			for _, rule := range sidecar.UpstreamRules(caller, upstream, s.catalog()) {
 				described.Cases = append(described.Cases, cases(&rule, s.destinations(rule.To, identity))...)
 			}
