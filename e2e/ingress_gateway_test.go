@@ -132,6 +132,12 @@ func TestAnAPIGatewayOfALaterConsul(t *testing.T) {
 		expectSummary(t, s.server, address+"/items", "goes to web")
 		expectSummary(t, s.server, fmt.Sprint("https://shop.test:", s.tls), "goes to web")
 		expectSummary(t, s.server, fmt.Sprint("http://shop.test:", s.othersPort), "no intention is about the caller")
+		expectSummary(t, s.server, "other", fmt.Sprint("is an API gateway: the one instance gets traffic. It listens on ", s.othersPort))
+		for _, question := range []string{"edge", "http://shop.test:1"} {
+			if answer := (rig.Request{To: s.server.AdminAddr, Path: "/api/v1/explain?q=" + question}).Expect(t, http.StatusOK).Body; !strings.Contains(answer, "remove it, or leave this gateway") {
+				t.Errorf("the answer about %s lacks the gateway's problem: %s", question, answer)
+			}
+		}
 		toHost(s.othersPort, "shop.test", "/").Expect(t, http.StatusForbidden)
 		if proxy := lists.Find(s.server.AwaitSynced(t, 3), func(p rig.Proxy) bool { return p.ID == "edge" }); proxy.Kind != "api-gateway" {
 			t.Errorf("the gateway is served as %+v", proxy)

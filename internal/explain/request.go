@@ -10,7 +10,6 @@ import (
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
-	"github.com/muster/muster/internal/problem"
 )
 
 const (
@@ -111,7 +110,7 @@ func (ex *explainer) noteRefusedPort(port uint16) {
 
 func (ex *explainer) explainNoListener(subject string, m *message) {
 	for _, f := range ex.fleets {
-		ex.subjects[problem.Gateway(f.Name)] = true
+		ex.involveFleet(&f)
 	}
 	ex.answer.State = StateFailing
 	ex.answer.Summary = fmt.Sprintf("%s reaches no gateway: none has a listener for %s.", subject, strings.ToUpper(m.Scheme))

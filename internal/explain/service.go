@@ -42,6 +42,10 @@ func (ex *explainer) explainService(m *message, service *merged.Service) {
 		ex.explainGateway(service, s.Pool)
 		return
 	}
+	if service.Gateway != "" {
+		ex.explainIngress(service, s)
+		return
+	}
 	// A backend may dial another port, so the service is judged by the pool that does worst of those that get traffic.
 	counted := s.Pool
 	if flowing := lists.Filter(pools, func(p Pool) bool { return p.flows() && (!p.External || len(s.Instances) == 0) }); len(flowing) > 0 {
