@@ -125,8 +125,8 @@ type Condition struct {
 	Health Health
 	// Reason is a clause for people, such as `check "http" is critical`.
 	Reason string
-	// Output is the start of what a failing check printed, on one line and without credentials.
-	Output string
+	// Output is what a failing check printed.
+	Output CheckOutput
 	// OwnCheck marks the result of one of the service's own checks. Only such a condition can be
 	// overruled by a check that Envoy makes.
 	OwnCheck bool

@@ -239,12 +239,12 @@ func (s *store) compareChecks(checks []wireCheck) {
 
 var digestSeed = maphash.MakeSeed()
 
-// digest hashes the fields of a check that bear on its instance. Of its output that is only the URL, and whether a critical check
-// has any: the rest may differ at every run.
+// digest hashes the fields of a check that bear on its instance. Of its output that is only the URL and, of a critical check,
+// whether it has any and the status of an HTTP answer: the rest may differ at every run.
 func (c *wireCheck) digest() uint64 {
 	mapped := wireCheck{CheckID: c.CheckID, Name: c.Name, Status: c.Status, ExposedPort: c.ExposedPort, Output: checkOutput{url: c.Output.url}}
 	if c.Status == string(catalog.Critical) && c.Output.start != "" {
-		mapped.Output.start = c.Status
+		mapped.Output.start = c.Status + outputStatus.FindString(c.Output.start)
 	}
 	return maphash.Comparable(digestSeed, mapped)
 }

@@ -156,6 +156,9 @@ type checkOutput struct {
 // outputURL matches JSON text, such as "HTTP GET URL: 200 OK" or "Get \"URL\": EOF".
 var outputURL = regexp.MustCompile(`^"(?:HTTP [A-Z]+ |[A-Z][a-z]+ (?:\\")?)(http://\S+?)(?:\\")?: `)
 
+// outputStatus matches the start of the output of an HTTP check that got an answer, up to its status.
+var outputStatus = regexp.MustCompile(`^HTTP [A-Z]+ \S+ \d{3}\b`)
+
 // UnmarshalJSON reads a check's output.
 func (o *checkOutput) UnmarshalJSON(output []byte) error {
 	var target, text string

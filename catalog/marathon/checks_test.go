@@ -64,3 +64,20 @@ func TestAVerdictEndsWithItsTask(t *testing.T) {
 	r.read(t, `{"id":"/web"}`)
 	r.read(t, appWith(app, "")).check(t, "web=[]", "")
 }
+
+func TestAChangeOfOutputAloneIsNotReported(t *testing.T) {
+	failing := func(cause string) string {
+		return appWith(onePort+`,"healthChecks":[{}]`, `"healthCheckResults":[{"alive":false,"lastFailureCause":"`+cause+`"}]`)
+	}
+	var r reader
+	if got := r.read(t, failing("no answer in 5 s")).services["web"].Instances[0].Conditions[0].Output; got != "no answer in 5 s" {
+		t.Errorf("the output is %q", got)
+	}
+	apps, err := decodeApps([]byte(answerOf(failing("no answer in 6 s"))))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if update := r.replace(apps); len(update.Services) > 0 {
+		t.Errorf("the update is %+v", update)
+	}
+}

@@ -17,7 +17,7 @@ type tracker struct {
 	checks    map[taskKey]checkState
 	// interrupted means that a read has failed since the last good one, so there may be a new leader.
 	interrupted bool
-	// reported is nil until the first update.
+	// reported is nil until the first update. It lacks the output of checks, which may differ at every run.
 	reported map[string]catalog.Service
 }
 
@@ -29,8 +29,8 @@ func (t *tracker) replace(answer []wireApp) catalog.Update {
 
 	services := map[string]catalog.Service{}
 	for _, service := range (mapper{t.forceHost, t.checks}).services(slices.Collect(maps.Values(t.apps))) {
-		services[service.Name.Name] = service
-		if !reflect.DeepEqual(service, t.reported[service.Name.Name]) {
+		services[service.Name.Name] = withoutOutputs(service)
+		if !reflect.DeepEqual(services[service.Name.Name], t.reported[service.Name.Name]) {
 			update.Services = append(update.Services, service)
 		}
 	}
@@ -41,6 +41,25 @@ func (t *tracker) replace(answer []wireApp) catalog.Update {
 	}
 	t.reported = services
 	return update
+}
+
+// withoutOutputs returns a service without the output of its checks. It does not change its argument.
+func withoutOutputs(service catalog.Service) catalog.Service {
+	hasOutput := func(i catalog.Instance) bool {
+		return slices.ContainsFunc(i.Conditions, func(c catalog.Condition) bool { return c.Output != "" })
+	}
+	if !slices.ContainsFunc(service.Instances, hasOutput) {
+		return service
+	}
+	service.Instances = slices.Clone(service.Instances)
+	for i := range service.Instances {
+		conditions := slices.Clone(service.Instances[i].Conditions)
+		for j := range conditions {
+			conditions[j].Output = ""
+		}
+		service.Instances[i].Conditions = conditions
+	}
+	return service
 }
 
 // usableApps returns the apps by ID. The last good definition stands in for a malformed one, whose tasks go on

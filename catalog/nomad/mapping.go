@@ -205,7 +205,7 @@ func (st *store) checkConditions(a *allocation, service *declaredService, name s
 }
 
 // describe returns what a failing check got. Nomad's output for an HTTP check is the body of the answer alone.
-func (r wireCheckResult) describe() string {
+func (r wireCheckResult) describe() catalog.CheckOutput {
 	if r.StatusCode == 0 {
 		return remote.CheckOutput(r.Output)
 	}

@@ -114,6 +114,16 @@ type Verdict struct {
 	// Usable says that some proxy is known to send it requests.
 	Usable bool   `json:"usable"`
 	Reason string `json:"reason"`
+	// Failed is what Reason counts, if it says that requests fail.
+	Failed Failed `json:"failed,omitzero"`
+}
+
+// Failed counts the last requests of an instance that fails too many.
+type Failed struct {
+	Requests uint64 `json:"requests"`
+	Errors   uint64 `json:"errors"`
+	// Why is empty if no proxy has said.
+	Why string `json:"why,omitempty"`
 }
 
 // Request is what becomes of a request or a connection.

@@ -11,12 +11,13 @@ import (
 	"github.com/muster/muster/internal/problem"
 )
 
-// NothingServing returns the problem of a service none of whose instances gets traffic.
-func NothingServing(service *merged.Service) catalog.Problem {
-	p := problem.Error(problem.Service(service.Name), service.Source, "it has no instance", "start one, or remove what leads to it")
+// NothingServing returns the problem of a service none of whose instances gets traffic, and the output of the check that it names, if any.
+// That is apart, for [WithOutput], since it must not be logged.
+func NothingServing(service *merged.Service) (p catalog.Problem, output catalog.CheckOutput) {
+	p = problem.Error(problem.Service(service.Name), service.Source, "it has no instance", "start one, or remove what leads to it")
 	p.Kind = catalog.ProblemNothingServing
 	if len(service.Endpoints) == 0 {
-		return p
+		return p, ""
 	}
 	// One with a failing check says the most.
 	rank := map[merged.Fault]int{merged.FailsCheck: 3, merged.Down: 2, merged.Unregistered: 1}
@@ -31,9 +32,6 @@ func NothingServing(service *merged.Service) catalog.Problem {
 	if len(service.Endpoints) > 1 {
 		p.Cause = fmt.Sprintf("none of its %d instances gets traffic; for %s: %s", len(service.Endpoints), name, e.Reason)
 	}
-	if e.CheckOutput != "" {
-		p.Cause += ", with the output: " + e.CheckOutput
-	}
 	switch e.Fault {
 	case merged.FailsCheck:
 		p.Fix = "read that instance's log, and mend it or its check; it gets traffic as soon as the check passes"
@@ -43,6 +41,14 @@ func NothingServing(service *merged.Service) catalog.Problem {
 		p.Fix = "ask its scheduler why it has not started, or why it was stopped"
 	default:
 		p.Fix = "put an instance back in service, or remove what leads to it; muster endpoints gives the reason for each"
+	}
+	return p, e.CheckOutput
+}
+
+// WithOutput returns a problem whose cause ends with a check's output, if there is any.
+func WithOutput(p catalog.Problem, output catalog.CheckOutput) catalog.Problem {
+	if output != "" {
+		p.Cause += ", with the output: " + string(output)
 	}
 	return p
 }
@@ -59,7 +65,7 @@ func (ex *explainer) addNothingServing() {
 		about := problem.Service(service.Name)
 		isListed := func(p catalog.Problem) bool { return p.Kind == catalog.ProblemNothingServing && p.About == about }
 		if slices.Contains(asked, about.Name) && ServingCount(service) == 0 && !slices.ContainsFunc(ex.answer.Problems, isListed) {
-			ex.answer.Problems = append(ex.answer.Problems, NothingServing(service))
+			ex.answer.Problems = append(ex.answer.Problems, WithOutput(NothingServing(service)))
 		}
 	}
 }

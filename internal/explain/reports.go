@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -37,13 +38,21 @@ func (t *Traffic) Plus(other *Traffic) *Traffic {
 	return &Traffic{t.Requests + other.Requests, t.Errors + other.Errors, max(t.WindowSeconds, other.WindowSeconds)}
 }
 
-// Join returns the verdict of two replicas' proxies together. Its reason is that of the worse.
+// Join returns the verdict of two replicas' proxies together. Where both count failed requests it adds those up, and otherwise its
+// reason is that of the worse.
 func (v Verdict) Join(other Verdict) Verdict {
+	const partly = ", at some replicas' proxies"
 	if v.State.Compare(other.State) < 0 {
 		v, other = other, v
 	}
-	if v.State == StateFailing && (other.State == StateOK || other.State == StateDegraded) {
-		v.State, v.Reason = StateDegraded, v.Reason+", at one replica's proxies"
+	isPartial := other.State == StateOK || strings.HasSuffix(v.Reason, partly) || strings.HasSuffix(other.Reason, partly)
+	if a, b := v.Failed, other.Failed; a.Errors > 0 && b.Errors > 0 {
+		v = Failed{a.Requests + b.Requests, a.Errors + b.Errors, cmp.Or(a.Why, b.Why)}.verdict()
+	} else if v.State == StateFailing && other.State == StateDegraded {
+		isPartial = true
+	}
+	if isPartial && v.State.Compare(StateOK) > 0 {
+		v.State, v.Reason = StateDegraded, strings.TrimSuffix(v.Reason, partly)+partly
 	}
 	v.Usable = v.Usable || other.Usable
 	return v
@@ -129,6 +138,8 @@ type Finding struct {
 	// Cause is why its requests fail, if that is known. Share is the part of them that does.
 	Cause traffic.Cause
 	Share float64
+	// Ejected says that some proxy has ejected it, whatever its Kind.
+	Ejected bool
 	// LastError is when an error was last reported, and LastSuccess when only successes were.
 	LastError, LastSuccess time.Time
 }
@@ -192,6 +203,7 @@ func (r *Reports) judge(instance Instance) (f Finding) {
 	}
 	counts, failing := r.failingCounts(seen.Series, recent.Series)
 	v, isAbsent := seen.Verdicts, r.absent[InstanceKey{instance.Service, instance.Source, instance.Node, instance.ID}]
+	f.Ejected = v.Ejected > 0
 	switch {
 	case v.CheckTimesOut+v.FailsCheck > 0:
 		f.setAside(catalog.ProblemCheckFailing, checkTrouble(v), v.CheckTimesOut+v.FailsCheck, v)
@@ -232,16 +244,21 @@ func (f *Finding) fail(counts traffic.Counts, why failureCause, sidecarIsAbsent 
 		why.words = "its sidecar is not connected, and takes no connections"
 	}
 	f.Kind, f.Trouble, f.Cause, f.Share = catalog.ProblemInstanceFailing, "keeps failing requests"+why.suffix(), why.Cause, counts.ErrorRate()
-	f.Verdict = Verdict{State: StateFailing, Usable: true}
+	f.Verdict = Failed{counts.Requests, counts.Errors, why.words}.verdict()
+}
+
+func (f Failed) verdict() Verdict {
+	v := Verdict{State: StateFailing, Usable: true, Failed: f}
 	switch {
-	case f.Share < 1:
-		f.State, f.Reason = StateDegraded, fmt.Sprintf("failed %d of its last %d requests", counts.Errors, counts.Requests)
-	case counts.Requests > 1:
-		f.Reason = fmt.Sprintf("failed its last %d requests", counts.Requests)
+	case f.Errors < f.Requests:
+		v.State, v.Reason = StateDegraded, fmt.Sprintf("failed %d of its last %d requests", f.Errors, f.Requests)
+	case f.Requests > 1:
+		v.Reason = fmt.Sprintf("failed its last %d requests", f.Requests)
 	default:
-		f.Reason = "failed its last request"
+		v.Reason = "failed its last request"
 	}
-	f.Reason += why.suffix()
+	v.Reason += failureCause{words: f.Why}.suffix()
+	return v
 }
 
 // quietVerdict is that on an instance against which nothing is known.

@@ -27,8 +27,18 @@ type Preference struct {
 type Demand struct {
 	Mode catalog.AddressMode
 	Port Port
+	// PortDialect names the dialect whose tags give Port. It is empty for Muster's own.
+	PortDialect string
 	// UDP says that the traffic is UDP, for which a container has ports of its own.
 	UDP bool
+}
+
+// PortOrigin names what gives the port, for messages: a dialect's tags, or else a tag of Muster's.
+func (d Demand) PortOrigin(ownTag string) string {
+	if d.PortDialect == "" {
+		return ownTag
+	}
+	return "its " + d.PortDialect + " tags"
 }
 
 // Choice is a chosen pair of host and port, and why it was chosen. Its port is 0 if none is registered.
@@ -54,7 +64,7 @@ func choose(instance *catalog.Instance, preference Preference, demand Demand, ta
 	if container := instance.Container; container != nil && container.Unreachable != "" {
 		return Choice{}, errors.New(container.Unreachable)
 	}
-	portIsTagged := demand.Port.IsSet()
+	portIsTagged, portOrigin := demand.Port.IsSet(), demand.PortOrigin(tagPrefix+"port")
 	demand = settleProtocol(instance, demand)
 	if lacksPublished(instance, demand.Port) {
 		preference.Mode = catalog.AddressAuto
@@ -68,12 +78,12 @@ func choose(instance *catalog.Instance, preference Preference, demand Demand, ta
 		choice.Host, choice.Reason = instance.Node.Address, "node address"
 	}
 	if demand.Port.IsSet() {
-		if choice, err = choice.WithPort(instance, demand.Port, tagPrefix+"port"); err != nil {
+		if choice, err = choice.WithPort(instance, demand.Port, portOrigin); err != nil {
 			return Choice{}, err
 		}
 	}
 	if portIsTagged {
-		choice.Reason += ", port from " + tagPrefix + "port"
+		choice.Reason += ", port from " + portOrigin
 	}
 	choice.Host = strings.TrimSpace(choice.Host)
 	if choice.Host == "" {

@@ -136,7 +136,9 @@ func (a *assembly) backendEndpoint(m member, membership dialect.Membership, chec
 func (m member) inBackend(membership dialect.Membership, check routing.Check) (_ member, err error) {
 	settings := *m.settings
 	settings.Address.Mode = cmp.Or(membership.Address.Mode, settings.Address.Mode)
-	settings.Address.Port = cmp.Or(membership.Address.Port, settings.Address.Port)
+	if membership.Address.Port.IsSet() {
+		settings.Address.Port, settings.Address.PortDialect = membership.Address.Port, membership.Name.Dialect
+	}
 	settings.Address.UDP = membership.Address.UDP
 	// A port of 0 is a mistake here, whatever else the instance is for.
 	settings.Upstreams = nil
@@ -144,7 +146,7 @@ func (m member) inBackend(membership dialect.Membership, check routing.Check) (_
 		settings.Weight = new(uint16(min(*membership.Weight, math.MaxUint16))) //nolint:gosec // It is clamped.
 	}
 	if check.Type != "" {
-		settings.Check.Address = address.Demand{Port: membership.CheckPort}
+		settings.Check.Address = address.Demand{Port: membership.CheckPort, PortDialect: membership.Name.Dialect}
 	}
 	if !membership.ThroughSidecar {
 		m.proxy, settings.SidecarPort = nil, address.Port{}

@@ -296,7 +296,7 @@ func (a *assembly) placeCheck(m member, l location, endpoint *merged.Endpoint) (
 	case demand.Mode != "":
 		place, err = address.ChooseForCheck(m.Instance, demand)
 	case demand.Port.IsSet():
-		place, err = l.own.WithPort(m.Instance, demand.Port, "muster.check.port")
+		place, err = l.own.WithPort(m.Instance, demand.Port, demand.PortOrigin("muster.check.port"))
 	}
 	if err == nil && place.Port == 0 {
 		err = fmt.Errorf("it has no port on %s: set muster.check.port", place.Host)

@@ -3,7 +3,10 @@ package remote
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/muster/muster/catalog"
 )
 
 const (
@@ -12,24 +15,43 @@ const (
 	maxOutputRead = 512
 )
 
+// secretName matches the end of a name such as api_key.
+const secretName = `(?:token|key|secret|pass|pwd|auth(?:orization)?\b|credential|cookie|session|signature)\w*`
+
 var (
-	urlUser  = regexp.MustCompile(`://[^/\s]*@`)
+	// urlUser matches what stands before the host of a URL, and bareUser the same where there is no scheme.
+	urlUser  = regexp.MustCompile(`://[^\s"']*@`)
+	bareUser = regexp.MustCompile(`[\w.-]+:[^\s"']*@`)
 	urlQuery = regexp.MustCompile(`\?[^\s"']*[^\s"':]`)
-	// namedSecret matches a name such as api_key with its separator, and then the value.
+	// quotedSecret matches such a name with its separator and an opening quote, and then the value, which may have spaces.
+	quotedSecret = regexp.MustCompile(`(?i)(` + secretName + `(?:\\?["']?\s*(?:=>|[=:])\s*|\s+)\\?)(?:(")(?:\\.|[^"])*|(')[^']*)`)
+	// namedSecret matches such a name with its separator, or as a command's flag, and then a value in no quotes.
 	namedSecret = regexp.MustCompile(
-		`(?i)((?:token|key|secret|passw(?:or)?d|pwd|authorization|cookie|signature)\w*\\?["']?\s*[=:]\s*\\?["']?|bearer\s+)(?:(?:bearer|basic)\s+)?[^\s"',;]+`)
+		`(?i)(` + secretName + `\\?["']?\s*[=:>]\s*|--[\w-]*` + secretName + `\s+|bearer\s+)(?:(?:bearer|basic)\s+)?[^\s"'\\>][^\s"',;<]*`)
+	word           = regexp.MustCompile(`[\w+-]+`)
+	letterAndDigit = regexp.MustCompile(`[A-Za-z][0-9]|[0-9][A-Za-z]`)
+	longPart       = regexp.MustCompile(`[A-Za-z0-9]{7,}`)
 )
 
-// CheckOutput returns the start of what a health check printed, on one line. It leaves out the queries and users of URLs, and
-// the values that are named like credentials.
-func CheckOutput(output string) string {
+// CheckOutput returns the start of what a health check printed, on one line. It leaves out the queries and users of URLs, the
+// values that are named like credentials, and the words that may be random.
+func CheckOutput(output string) catalog.CheckOutput {
 	text := strings.ToValidUTF8(strings.Join(strings.Fields(CutOutput(output)), " "), "")
-	text = urlUser.ReplaceAllString(text, "://")
-	text = namedSecret.ReplaceAllString(urlQuery.ReplaceAllString(text, ""), "$1…")
+	text = bareUser.ReplaceAllString(urlUser.ReplaceAllString(text, "://"), "")
+	text = quotedSecret.ReplaceAllString(urlQuery.ReplaceAllString(text, ""), "$1$2$3…")
+	text = word.ReplaceAllStringFunc(namedSecret.ReplaceAllString(text, "$1…"), maskIfRandom)
 	if start := fmt.Sprintf("%.*s", maxOutput, text); start != text {
-		return start + "…"
+		text = start + "…"
 	}
-	return text
+	return catalog.CheckOutput(text)
+}
+
+// maskIfRandom hides a word in which a long run mixes letters and digits, as those of keys and tokens do.
+func maskIfRandom(word string) string {
+	if slices.ContainsFunc(longPart.FindAllString(word, -1), letterAndDigit.MatchString) {
+		return "…"
+	}
+	return word
 }
 
 // CutOutput returns a copy of as much of a check's output as [CheckOutput] reads. It keeps only whole words, since half a URL may

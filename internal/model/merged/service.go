@@ -133,8 +133,8 @@ type Endpoint struct {
 	// Reason says why this address was chosen, or why the instance gets no traffic.
 	Reason string
 	// Fault is what its catalog has against an instance that should get traffic, and CheckOutput what its worst check printed.
-	Fault       Fault  `json:"-"`
-	CheckOutput string `json:"-"`
+	Fault       Fault               `json:"-"`
+	CheckOutput catalog.CheckOutput `json:"-"`
 }
 
 // Fault is how an instance is critical. It is 0 for one that is healthy, or that someone has taken out.

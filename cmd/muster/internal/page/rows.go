@@ -106,9 +106,9 @@ func (i *instance) State() state {
 	case i.Drain != nil && !i.Serving():
 		return state{Tone: warn, Label: "drained"}
 	case !i.Serving() && i.Health == catalog.Critical:
-		return state{bad, "no traffic", i.CheckOutput}
+		return state{bad, "no traffic", string(i.CheckOutput)}
 	case !i.Serving():
-		return state{warn, "no traffic", i.CheckOutput}
+		return state{warn, "no traffic", string(i.CheckOutput)}
 	}
 	return servingState(&i.verdict, i.Standby)
 }

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/files/statefile"
 	"github.com/muster/muster/internal/testutil/testfill"
 )
@@ -40,10 +41,10 @@ func Check[T any](t *testing.T, sample statefile.File[T], values int, variants .
 	}
 }
 
-// flatten enters the values that are not zero, by path.
+// flatten enters the values that are not zero, by path. It leaves out the output of checks, which is never saved.
 func flatten(v reflect.Value, path string, into map[string]string) {
 	switch kind := v.Kind(); {
-	case v.IsZero():
+	case v.IsZero(), v.Type() == reflect.TypeFor[catalog.CheckOutput]():
 	case kind == reflect.Pointer:
 		flatten(v.Elem(), path, into)
 	case kind == reflect.Interface:

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// minErrors is how many errors an instance must have had in the last minute.
+	// minErrors is how many errors an instance must have had in the last minute, unless it is ejected, which takes fewer.
 	minErrors = 3
 	// reportGap is the least time between two reports of one proxy. Several proxies may report one burst within it.
 	reportGap = 4 * time.Second
@@ -101,7 +101,7 @@ func (h *serviceHistory) signOf(j judged, isHarmless bool, now time.Time) (s sig
 	// Behind a sidecar, an application that does not listen yet shows as a failure to connect too.
 	isStarting := isYoung && now.Sub(y.since) < listenTime && j.Traffic.Requests == j.Traffic.Errors &&
 		(j.Kind != catalog.ProblemInstanceFailing || j.Cause.IsConnectFailure())
-	return s, !isStarting && (j.Kind != catalog.ProblemInstanceFailing || j.Traffic.Errors >= minErrors)
+	return s, !isStarting && (j.Kind != catalog.ProblemInstanceFailing || j.Traffic.Errors >= minErrors || j.Ejected)
 }
 
 func nextStep(j judged) string {

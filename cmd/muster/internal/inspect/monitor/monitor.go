@@ -85,6 +85,7 @@ func (m *Monitor) Observe(o Observation) {
 	signs = slices.Concat(signs, m.emptyServices(o), m.failingInstances(o))
 	m.result.Problems = condense(m.advance(o.At, signs))
 	m.logChanges()
+	m.addOutputs() // Only now, so that the log has none.
 }
 
 // faultKey names what can be at fault: a service, or one of its instances or sidecars.

@@ -129,6 +129,9 @@ func TestAServiceWithNothingServingIsAProblemUntilItIsBack(t *testing.T) {
 	s.expectAfter(time.Second, "nothing_serving", "error", `check "up" is critical, with the output: no database`, "read that instance's log")
 	s.register(healthy(1))
 	s.expectAfter(time.Second)
+	if logged := fmt.Sprint(s.logs.All()); !strings.Contains(logged, "is critical") || strings.Contains(logged, "no database") {
+		t.Errorf("the log should name the check, and not quote it: %s", logged)
+	}
 }
 
 func TestOrdinaryLifeIsNoProblem(t *testing.T) {
@@ -231,6 +234,16 @@ func TestAnInstanceThatIsSetAsideIsAnErrorOnlyIfNoOtherServes(t *testing.T) {
 		return traffic.Snapshot{Instances: []traffic.Instance{{Service: "api", Address: "10.0.0.1:80", Verdicts: traffic.Verdicts{FailsCheck: 2}}}}
 	}
 	s.expectAfter(time.Second, "check_failing", "error", "it fails its check")
+}
+
+func TestADeadInstanceStaysAProblemWhenEnvoyTriesItAgain(t *testing.T) {
+	s := newSite(t, healthy(1), healthy(2))
+	dead := traffic.Instance{Service: "api", Address: "10.0.0.1:80", Verdicts: traffic.Verdicts{Ejected: 1}}
+	s.report = func() traffic.Snapshot { return traffic.Snapshot{Instances: []traffic.Instance{dead}} }
+	s.expectAfter(time.Minute, "instance_ejected")
+	// Its earlier errors have left the window, and two more eject it again.
+	dead.Series = traffic.Series{Counts: traffic.Counts{Requests: 2, Errors: 2, ConnectFailures: 2}, LastRequest: s.now, LastError: s.now}
+	s.expectAfter(time.Second, "connections to it fail")
 }
 
 func TestASidecarIsAbsentOnlyWhereThisServerCanTell(t *testing.T) {

@@ -28,6 +28,8 @@ type serviceHistory struct {
 	// held says that the brake keeps some of its instances. lostAt is when that ended, and left it with none.
 	held   bool
 	lostAt time.Time
+	// output is that of the failing check when it last had nothing serving.
+	output catalog.CheckOutput
 }
 
 type youth struct {
@@ -121,11 +123,13 @@ func (m *Monitor) emptyServices(o Observation) (signs []sign) {
 		if h.serving > 0 {
 			continue
 		}
-		s := sign{key: faultKey{InstanceKey: explain.InstanceKey{Service: h.Name.String()}}, problem: explain.NothingServing(h.Service)}
+		s := sign{key: faultKey{InstanceKey: explain.InstanceKey{Service: h.Name.String()}}}
+		s.problem, h.output = explain.NothingServing(h.Service)
 		worst, patience := h.worstFault()
 		lastFailure, requestsFail := o.Reports.LastUnserved(s.key.Service)
 		switch {
 		case o.At.Sub(h.lostAt) < lossMemory:
+			h.output = ""
 			s.problem.Cause = "its instances left their catalog together with many others, and the hold on that has run out"
 			s.problem.Fix = "register them again, or run muster release if they were meant to go"
 		case worst != 0 && patience == settleTime && m.isUsed(h.Service, o):
@@ -143,6 +147,15 @@ func (m *Monitor) emptyServices(o Observation) (signs []sign) {
 		signs = append(signs, s)
 	}
 	return signs
+}
+
+// addOutputs adds to the problems of services with nothing serving what their checks printed.
+func (m *Monitor) addOutputs() {
+	for i, p := range m.result.Problems {
+		if h := m.services[catalog.ParseServiceName(p.About.Name, "")]; h != nil && p.Kind == catalog.ProblemNothingServing {
+			m.result.Problems[i] = explain.WithOutput(p, h.output)
+		}
+	}
 }
 
 // worstFault returns the fault of a service's instances that says most, and how long it may last. That is long if they may only be
