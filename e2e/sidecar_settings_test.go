@@ -149,6 +149,9 @@ services:
 		return nil
 	})
 
+	expectAll(t, rig.Request{To: server.AdminAddr, Path: "/?view=service&name=pay@egress"}.Expect(t, http.StatusOK).Body, "This is an outside host")
+	expectAll(t, server.Ask(t, "top"), "pay@egress")
+
 	rig.Rewrite(t, authorities, rig.ReadFile(t, forIP.CAFile))
 	awaitRefused(t, local(ports["ledger"]))
 	rig.Rewrite(t, config, allowing("other"))

@@ -159,6 +159,19 @@ func (v *visit) Suggestion() string {
 	return suggest.Closest(v.Param("name"), names)
 }
 
+// NamesEgress reports whether the query names an egress that some service has as an upstream.
+func (v *visit) NamesEgress() bool {
+	n := v.graph.byKey[nodeKey{Name: v.Param("name")}]
+	return n != nil && n.egress != nil
+}
+
+// NamesBackend reports whether the query names a backend of some route.
+func (v *visit) NamesBackend() bool {
+	return slices.ContainsFunc(v.routes, func(r route) bool {
+		return slices.ContainsFunc(r.To, func(to explain.Target) bool { return to.IsBackend && to.Name == v.Param("name") })
+	})
+}
+
 // entry is a line of the menu, and perhaps a tile of the overview.
 type entry struct {
 	View, Label string
