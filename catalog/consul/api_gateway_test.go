@@ -241,9 +241,11 @@ func TestThePartsOfAPIGatewaysAreReadOnlyOnceThereIsOne(t *testing.T) {
 // Consul wakes no query for an entry that the token may not read, and says that it has hidden one only when it answers.
 func TestARouteThatIsHiddenFromTheStartIsReportedAtOnce(t *testing.T) {
 	var isBound atomic.Bool
+	var opened atomic.Int32
 	agent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		kind, answer := strings.TrimPrefix(r.URL.Path, "/v1/config/"), "[]"
 		if r.URL.Query().Has("index") && kind != kindBoundAPIGateway {
+			opened.Add(1)
 			<-r.Context().Done()
 			return
 		}
@@ -269,6 +271,11 @@ func TestARouteThatIsHiddenFromTheStartIsReportedAtOnce(t *testing.T) {
 	}
 	queries.start(ctx)
 	defer queries.stop()
+	const waiting = int32(len(entryKinds) - 1)
+	for opened.Load() < waiting && ctx.Err() == nil {
+		wakeup.Await(ctx, wake, time.Minute)
+	}
+	queries.catchUp(ctx)
 	isBound.Store(true)
 	var problems []catalog.Problem
 	for len(problems) == 0 && ctx.Err() == nil {
@@ -278,5 +285,9 @@ func TestARouteThatIsHiddenFromTheStartIsReportedAtOnce(t *testing.T) {
 	}
 	if len(problems) != 1 || !strings.Contains(problems[0].Fix, "mesh:read") {
 		t.Errorf("the problems are %v", problems)
+	}
+	// Consul would count each query that was given up against its limit on connections.
+	if got := opened.Load(); got != waiting {
+		t.Errorf("%d queries were opened, want %d", got, waiting)
 	}
 }

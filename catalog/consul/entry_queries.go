@@ -20,8 +20,8 @@ type entryQueries struct {
 	untaken bool
 
 	hadGateway bool
-	// partsReadFor are the API gateways and their bindings as they were when the parts were last read together.
-	partsReadFor []*wireConfigEntry
+	// checkedFor are the API gateways and their bindings as they were when the parts were last checked for hidden entries.
+	checkedFor []*wireConfigEntry
 }
 
 func newEntryQueries(c *client, wake chan<- struct{}) *entryQueries {
@@ -46,17 +46,14 @@ func (e *entryQueries) read(ctx context.Context) error {
 	return e.readGatewayParts(ctx)
 }
 
-// readGatewayParts reads those lists anew, if there has been an API gateway. Their queries must not be open.
+// readGatewayParts reads those lists, if there has been an API gateway. Their queries must not be open.
 func (e *entryQueries) readGatewayParts(ctx context.Context) error {
-	gateways := e.listOf(api.APIGateway)
-	e.hadGateway = e.hadGateway || len(gateways) > 0
+	e.hadGateway = e.hadGateway || len(e.listOf(api.APIGateway)) > 0
 	if !e.hadGateway {
 		return nil
 	}
-	err := e.gatewayParts.read(ctx)
-	e.takeAnswers()
-	e.partsReadFor = slices.Concat(gateways, e.listOf(kindBoundAPIGateway))
-	return err
+	defer e.takeAnswers()
+	return e.gatewayParts.read(ctx)
 }
 
 // start opens the queries.
@@ -82,17 +79,35 @@ func (e *entryQueries) stop() {
 
 func (e *entryQueries) failure() error { return cmp.Or(e.general.failure(), e.gatewayParts.failure()) }
 
-// catchUp takes in the new answers, and reads the parts of API gateways anew if a gateway or its bindings have changed. A query
-// does not wake for an entry that the token may not read, so only this shows in time that one is hidden.
+// catchUp takes in the new answers, and begins to follow the parts of API gateways once there is one.
 func (e *entryQueries) catchUp(ctx context.Context) {
 	e.takeAnswers()
-	now := slices.Concat(e.listOf(api.APIGateway), e.listOf(kindBoundAPIGateway))
-	if slices.EqualFunc(now, e.partsReadFor, func(a, b *wireConfigEntry) bool { return a == b || reflect.DeepEqual(a, b) }) {
-		return
+	if !e.hadGateway && len(e.listOf(api.APIGateway)) > 0 {
+		_ = e.readGatewayParts(ctx) // The query that has failed keeps its error, and tries again.
+		e.gatewayParts.start(ctx)
 	}
-	e.gatewayParts.stop()
-	_ = e.readGatewayParts(ctx) // The query that has failed keeps its error, and tries again.
-	e.gatewayParts.start(ctx)
+	if now := slices.Concat(e.listOf(api.APIGateway), e.listOf(kindBoundAPIGateway)); !reflect.DeepEqual(now, e.checkedFor) {
+		e.checkedFor = now
+		e.checkForHidden(ctx)
+	}
+}
+
+// checkForHidden asks whether the empty lists that take mesh:read hide anything, since a query does not wake for an entry that the
+// token may not read. It leaves the queries open: Consul counts one that is given up as a connection until its wait ends.
+func (e *entryQueries) checkForHidden(ctx context.Context) {
+	for i, kind := range entryKinds {
+		// A kind that this Consul lacks has never had an index.
+		if !slices.Contains(meshReadKinds, kind) || len(e.lists[i]) > 0 || e.byKind[i].seen.Load() == 0 {
+			continue
+		}
+		_, meta, err := get[[]unused](ctx, e.general.client, e.byKind[i].path, 0)
+		if err != nil {
+			return // The queries report an outage.
+		}
+		if meta.ResultsFilteredByACLs {
+			e.untaken, e.lists[i] = true, keepHidden(nil, kind)
+		}
+	}
 }
 
 func (e *entryQueries) listOf(kind string) []*wireConfigEntry {

@@ -98,8 +98,13 @@ func (l Listener) speaks(m *message) bool {
 	return m.Scheme == "http" && l.ServesPlainHTTP() || m.Scheme == "https" && l.ServesTLS()
 }
 
-// noteRefusedPort notes the routes that ask for a port, and are not served.
+// noteRefusedPort notes the routes that ask for a port, and are not served. A registered gateway has no such routes, so its problems stand in.
 func (ex *explainer) noteRefusedPort(port uint16) {
+	for _, f := range ex.fleets {
+		if f.Registered != "" {
+			ex.involveFleet(&f)
+		}
+	}
 	for _, route := range ex.routes() {
 		if route.Port == port && !route.Served {
 			ex.note("Route %s is not served: %s.", route.Name, route.Reason)
