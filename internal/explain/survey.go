@@ -152,7 +152,7 @@ func InstanceOf(service *merged.Service, e merged.Endpoint) Instance {
 	return instance
 }
 
-var credentialName = regexp.MustCompile(`(?i)auth|token|key|secret|pass|cookie|session|signature`)
+var credentialName = regexp.MustCompile(`(?i)auth|token|key|secret|pass|cookie|session|signature|verif|credential|jwt|hmac`)
 
 // Redacted returns a match that is safe to show: without the values of headers and parameters that are named like credentials.
 func Redacted(match routing.Match) routing.Match {
