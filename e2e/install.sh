@@ -145,9 +145,11 @@ install_compose() {
 	install "$1/$program" "$1/bin/docker-compose"
 }
 
+# The headless shell is Chromium without its windows, and takes less than half the CPU time. Debian's command for it is a script
+# that would not pass a signal on, so the program itself is named.
 find_chromium() {
-	for name in chromium chromium-browser google-chrome /Applications/Chromium.app/Contents/MacOS/Chromium \
-		"/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"; do
+	for name in /usr/lib/chromium/chromium-headless-shell chromium chromium-browser google-chrome \
+		/Applications/Chromium.app/Contents/MacOS/Chromium "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"; do
 		command -v "$name" && return
 	done
 	return 1
@@ -157,7 +159,7 @@ if [ "${1:-}" = chromium ]; then
 	if [ -n "${CHROMIUM_BIN:-}" ]; then
 		command -v "$CHROMIUM_BIN" || fail "CHROMIUM_BIN is $CHROMIUM_BIN, which is not a program"
 	else
-		find_chromium || { install_packages chromium fonts-liberation >&2 && find_chromium; } ||
+		find_chromium || { install_packages chromium-headless-shell fonts-liberation >&2 && find_chromium; } ||
 			fail "the web page's test needs Chromium or Chrome; install one (apt-get install chromium), or set CHROMIUM_BIN"
 	fi
 	exit
