@@ -36,6 +36,7 @@ type service struct {
 
 	instances []*instance
 	tags      []string
+	searched  keptWords
 }
 
 // Size is the number of its instances.
@@ -77,7 +78,9 @@ func kindName(kind string) string {
 	return strings.Replace(strings.ReplaceAll(kind, "-", " "), "api ", "API ", 1)
 }
 
-func (s *service) words() []string {
+func (s *service) words() []string { return s.searched.get(s.listWords) }
+
+func (s *service) listWords() []string {
 	return slices.Concat([]string{s.Name, s.State().Label, s.Source}, s.Traits(), s.Tags())
 }
 
@@ -89,6 +92,7 @@ type instance struct {
 	verdict explain.Verdict
 	// sharedTags are its service's. They and ownTags are as registered, and may hold secrets.
 	sharedTags, ownTags []string
+	searched            keptWords
 }
 
 func instancesOf(service string, endpoints []merged.Endpoint) []*instance {
@@ -147,7 +151,9 @@ func (i *instance) Places() (places []string) {
 	return places
 }
 
-func (i *instance) words() []string {
+func (i *instance) words() []string { return i.searched.get(i.listWords) }
+
+func (i *instance) listWords() []string {
 	s := i.State()
 	words := []string{i.ID, s.Label, s.Detail, i.Service, i.Node, i.Source, i.Address.String(), i.Explanation(), when(i.Canary, "canary")}
 	return slices.Concat(words, i.Places(), i.Tags())

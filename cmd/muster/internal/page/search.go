@@ -3,9 +3,22 @@ package page
 import (
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 )
+
+// keptWords has the words of a row once it has been searched. An open search is repeated at each update, and working the words out
+// costs more than comparing them.
+type keptWords struct {
+	once  sync.Once
+	words []string
+}
+
+func (k *keptWords) get(list func() []string) []string {
+	k.once.Do(func() { k.words = list() })
+	return k.words
+}
 
 // closeness is how well a row matches a query. The lower is the better.
 type closeness int
