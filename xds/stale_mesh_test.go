@@ -141,3 +141,25 @@ func TestALeafIsRenewedForPeersInAnUnreadSource(t *testing.T) {
 		})
 	}
 }
+
+func TestADenyOutlastsTheRegistrationOfASidecarThatIsBetweenViews(t *testing.T) {
+	inBothVariants(t, func(t *testing.T, f *fixture) {
+		calling := func(s *merged.Service) *merged.Service {
+			s.Sidecars[0].Upstreams = web("db").Sidecars[0].Upstreams
+			return s
+		}
+		f = f.inMesh(nil, "", webAllowing("api"), identified(mesh.BuiltIn, backend("api")), backend("db", 1))
+		c := f.attached(webProxy, []string{"leaf:inbound", "roots:inbound"}, []string{"callers:tcp"})
+		// The new cluster gets no endpoints, so its listener waits.
+		f.put(calling(webAllowing("api")))
+		c.takeAll()
+		f.put(calling(webAllowing()))
+		if got := c.takeAll(); !got["callers:tcp"] {
+			t.Fatalf("for the deny it is sent %v", got)
+		}
+		f.replace("web")
+		if got := c.takeAll(); got["callers:tcp"] {
+			t.Errorf("it is sent its earlier rules again, among %v", got)
+		}
+	})
+}

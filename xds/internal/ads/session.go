@@ -1,6 +1,7 @@
 package ads
 
 import (
+	"cmp"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -121,7 +122,8 @@ func (s *session) latestView() *cache.View {
 	if view := s.viewWatch.Value(); view.Err == nil && s.authorization.covers(view) {
 		return view
 	}
-	return s.view
+	// The view that it is being brought to may have older access rules than it has been sent.
+	return cmp.Or(s.secretsView, s.view)
 }
 
 // receive takes in a request. It reports whether to call advance, and whether this was a new NACK.
