@@ -87,6 +87,16 @@ func TestATerminatingGatewayGetsOnlyTheKeysThatItsTokenMayWrite(t *testing.T) {
 		t.Errorf("the gateway has not just billing:\n%s", dump)
 	}
 	server.AwaitProblem(t, "proxy", "may not write these services that are linked to it: vault")
+	consul.Register(t, api.AgentServiceRegistration{Name: "web", Connect: &api.AgentServiceConnect{SidecarService: &api.AgentServiceRegistration{
+		Port: rig.FreePort(t), Proxy: &api.AgentServiceConnectProxyConfig{Upstreams: []api.Upstream{{DestinationName: "vault", LocalBindPort: rig.FreePort(t)}}},
+	}}})
+	rig.Await(t, "explain to name the gateway that lacks the right", func() error {
+		answer := server.Ask(t, "explain", "web", "vault")
+		if !strings.Contains(answer, "Terminating gateway out fails its calls to vault") || strings.Contains(answer, "gateway other fails") {
+			return fmt.Errorf("it says:\n%s", answer)
+		}
+		return nil
+	})
 
 	policy := &api.ACLPolicy{ID: token.Policies[0].ID, Name: "out", Rules: writes("out", "vault")}
 	_, _, err = consul.API.ACL().PolicyUpdate(policy, nil)

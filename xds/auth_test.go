@@ -24,7 +24,7 @@ import (
 
 const recheck = 10 * time.Second
 
-// fakeACLs know tokens that may write the one service that they are named after.
+// fakeACLs know tokens that may write the services that they are named after, with commas between.
 type fakeACLs struct {
 	mu        sync.Mutex
 	off, down bool
@@ -59,7 +59,7 @@ func (a *fakeACLs) Accessor(_ context.Context, token string) (string, error) {
 
 func (a *fakeACLs) MayWrite(ctx context.Context, token string, resource auth.Resource) (bool, error) {
 	_, err := a.Accessor(ctx, token)
-	return resource.Name == token, err
+	return slices.Contains(strings.Split(token, ","), resource.Name), err
 }
 
 func withAuth(t *testing.T, acls *fakeACLs, scenario func(t *testing.T, f *fixture)) {

@@ -76,7 +76,7 @@ func NewServer(o Options) (_ *Server, err error) {
 		Pacing: o.Streams, Codec: ads.Codec(), Ready: s.Ready(), Refusals: refusals, Logger: logger,
 	})
 	s.ads = ads.Register(s.transport, s.cache, s.leaves, adsMetrics, logger)
-	s.surveyor = s.cache.Survey
+	s.surveyor = s.takeSurvey
 	reported := reports.Register(s.transport, s.cache, o.NoReports)
 	s.ads.ReceiveReports(reported.OpenRelayed)
 	s.trafficReader = func(q traffic.Query) traffic.Snapshot { return reported.Snapshot(q, s.ads.Streams()) }

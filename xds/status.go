@@ -3,11 +3,14 @@ package xds
 import (
 	"cmp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/xds/internal/ads"
 	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate/survey"
 )
 
 // ProxyStatus describes one connected proxy.
@@ -59,6 +62,21 @@ func (s *Server) Proxies() []ProxyStatus {
 // registration are the watcher's to report.
 func (s *Server) Problems() []catalog.Problem {
 	return slices.Concat(s.cache.Problems(), s.leaves.Problems(), s.transport.Problems(), s.ads.Problems())
+}
+
+// takeSurvey returns a reader of the plans, which also knows what the connected terminating gateways are not sent.
+func (s *Server) takeSurvey() explain.Survey {
+	taken := s.cache.Survey()
+	taken.Withheld = sync.OnceValue(func() map[survey.StandIn]bool {
+		withheld := map[survey.StandIn]bool{}
+		for _, stream := range s.ads.Streams() {
+			for _, service := range stream.Withheld {
+				withheld[survey.StandIn{Node: stream.Sidecar.Node, ID: stream.Sidecar.ProxyID, Service: service}] = true
+			}
+		}
+		return withheld
+	})
+	return taken
 }
 
 func proxyStatus(stream ads.Status) ProxyStatus {

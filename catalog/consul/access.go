@@ -48,6 +48,8 @@ type accessFollower struct {
 	reported *mesh.Access
 	// visibility is also written by the catalog's goroutine, and is read only under mu.
 	visibility visibility
+	// destinations are the names of the Destination entries, which no list of services has. They are as visibility is.
+	destinations []string
 	// stopWaiting ends the blocking query for the intentions.
 	stopWaiting context.CancelFunc
 }

@@ -78,6 +78,7 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	services := newFollower(s.client, s.trafficClient, sink)
 	if meshSink, ok := sink.(mesh.Sink); ok {
 		services.access = newAccessFollower(s.accessClient, meshSink)
+		services.traffic.access = services.access
 		load := func(ctx context.Context) error {
 			// A saved state is asked for at each attempt, since an outage may have put it into use.
 			if memory, ok := sink.(mesh.Memory); ok {

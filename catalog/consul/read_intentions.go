@@ -62,7 +62,7 @@ func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint
 	last := cmp.Or(a.intentions, &intentionSet{})
 	a.mu.Lock()
 	// The new list may lack services of the last set because they are hidden too.
-	asked := slices.Concat(services, last.services, slices.Collect(maps.Keys(a.visibility.unread)))
+	asked := slices.Concat(services, last.services, a.destinations, slices.Collect(maps.Keys(a.visibility.unread)))
 	a.mu.Unlock()
 	if err := rights.check(ctx, slices.Concat(asked, last.shrunk(listed))); err != nil {
 		return 0, err

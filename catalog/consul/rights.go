@@ -175,3 +175,11 @@ func (a *accessFollower) checkNewServices(ctx context.Context, c *client, servic
 	})
 	return nil
 }
+
+// checkDestinations has the names of the Destination entries checked as those of services are, now and at each read of the list.
+func (a *accessFollower) checkDestinations(ctx context.Context, c *client, names []string) error {
+	a.mu.Lock()
+	a.destinations = slices.Clone(names)
+	a.mu.Unlock()
+	return a.checkNewServices(ctx, c, names)
+}

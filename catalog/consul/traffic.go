@@ -29,6 +29,8 @@ type trafficFollower struct {
 	sink    mesh.Sink
 	queries *entryQueries
 	crossDC *crossDC
+	// access checks the right to the intentions of Destination entries, unless it is nil.
+	access *accessFollower
 
 	// listed is what Consul has listed since the last refresh that succeeded, if anything.
 	listed entries
@@ -173,6 +175,11 @@ func (t *trafficFollower) reread(ctx context.Context, s *store, asked map[catalo
 			return err
 		}
 		next = trafficState{centralConfig: newCentralConfig(kept), refused: refused}
+	}
+	if edited && t.access != nil {
+		if err := t.access.checkDestinations(ctx, t.client, next.entries.destinations()); err != nil {
+			return err
+		}
 	}
 	if err := t.readChains(ctx, &next, asked); err != nil {
 		return err

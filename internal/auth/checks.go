@@ -148,6 +148,13 @@ func (cc *checkCache) require(ctx context.Context, p *Principal, key checkKey, l
 	return c.answer, nil
 }
 
+// isFailing reports whether the last recheck got no answer.
+func (cc *checkCache) isFailing() bool {
+	cc.mu.Lock()
+	defer cc.mu.Unlock()
+	return cc.failing
+}
+
 // release ends all of a principal's dependencies.
 func (cc *checkCache) release(p *Principal) {
 	cc.mu.Lock()

@@ -22,7 +22,7 @@ type standIn struct {
 
 // AuthorizeStandIns authorises the principal as further sidecars, in place of any others, as a terminating gateway must be for each
 // service whose key it gets. It returns those that the credential is not good for. The principal ends when it loses a right that it
-// was granted, and with an error, which is that a right cannot be checked. Calls must not overlap.
+// was granted, and with an error, which is that a right cannot be checked though the catalog is not known to be down. Calls must not overlap.
 func (p *Principal) AuthorizeStandIns(sidecars []Proxy) (refused []Proxy, err error) {
 	policy, _ := p.authenticator.current()
 	missing := p.keepStandIns(sidecars)
@@ -37,7 +37,7 @@ func (p *Principal) AuthorizeStandIns(sidecars []Proxy) (refused []Proxy, err er
 	}
 	_ = checks.Wait() // The outcomes are apart.
 	for i, outcome := range outcomes {
-		if refusal, is := errors.AsType[*Refusal](outcome); is && refusal.Reason == Forbidden {
+		if refusal, is := errors.AsType[*Refusal](outcome); is && p.goesOnAfter(refusal) {
 			refused = append(refused, missing[i])
 		} else if outcome != nil {
 			p.cancel(outcome)
@@ -51,6 +51,12 @@ func (p *Principal) AuthorizeStandIns(sidecars []Proxy) (refused []Proxy, err er
 		p.keepStandIns(nil)
 	}
 	return refused, context.Cause(p.ctx)
+}
+
+// goesOnAfter reports whether a refusal costs the principal only one stand-in. No refusal is remembered, so during an outage a
+// right that was never granted cannot be checked, and must not cost a gateway the services whose rights are remembered.
+func (p *Principal) goesOnAfter(refusal *Refusal) bool {
+	return refusal.Reason == Forbidden || refusal.Reason == Unverifiable && p.authenticator.tokens.isFailing()
 }
 
 // keepStandIns gives up the stand-ins that are not wanted, and returns the wanted ones that the principal lacks.

@@ -104,6 +104,8 @@ type Instance struct {
 	// Traffic is nil unless a proxy reports on the instance. Envoy is nil for one that gets no traffic, and with no server.
 	Traffic *Traffic `json:"traffic,omitempty"`
 	Envoy   *Verdict `json:"envoy,omitempty"`
+	// LacksRight marks a terminating gateway whose credential is not good for the service.
+	LacksRight bool `json:"-"`
 	// share is the part of its requests that fail, if that is too many.
 	share float64
 }

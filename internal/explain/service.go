@@ -154,6 +154,7 @@ func (ex *explainer) explainCall(m *message, from, to string) error {
 	ex.answer.Summary += describeCrossings(pools)
 	call.Failures = ex.failuresAt(pools, call.origin())
 	ex.weigh(pools, call.Failures)
+	ex.noteLackingRights(pools)
 	ex.noteAbsentCaller()
 	if lack != "" {
 		ex.note("Besides, %s.", lack)

@@ -23,6 +23,8 @@ type Survey interface {
 	Upstreams(*merged.Service) []UpstreamRoute
 	// VirtualUpstreams are the ways of its sidecars in transparent mode, or at least those that lead to a wanted target.
 	VirtualUpstreams(caller *merged.Service, wanted func(Target) bool) []UpstreamRoute
+	// NamedUpstreams are the services that those sidecars list with no port, or that an intention lets them call by both names.
+	NamedUpstreams(caller *merged.Service) []string
 	// Egress is the one of a name in the configuration, or nil.
 	Egress(name string) *Egress
 	// FromService and FromFleet are where a caller would get to, if it had a way to the service.

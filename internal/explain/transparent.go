@@ -20,3 +20,13 @@ func lackOfWay(caller, to *merged.Service) string {
 	}
 	return fmt.Sprintf("%s has no upstream that leads there: tag it muster.upstream.%s=PORT, or add one to its Connect proxy", caller.Name, to.Name)
 }
+
+// noteLackingRights names a terminating gateway on the way of a call that fails it for want of a right, if there is one.
+func (ex *explainer) noteLackingRights(pools []Pool) {
+	for _, pool := range pools {
+		if i := slices.IndexFunc(pool.Instances, func(i Instance) bool { return i.LacksRight && !i.Standby }); i >= 0 {
+			ex.degrade(" Terminating gateway %s fails its calls to %s, which its credential may not write.", pool.Instances[i].ID, pool.Instances[i].Service)
+			return
+		}
+	}
+}

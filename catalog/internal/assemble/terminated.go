@@ -85,7 +85,7 @@ func linkedAddresses(gateways []*catalog.Proxy) (all map[string]merged.MeshAddre
 		for tag, pair := range gateway.TaggedAddresses {
 			name, isLinked := strings.CutPrefix(tag, catalog.AssignedVirtualTag+":")
 			ip, err := netip.ParseAddr(pair.Host)
-			if !isLinked || err != nil {
+			if !isLinked || err != nil || gateway.Gateway.Kind != catalog.TerminatingGateway {
 				continue
 			}
 			if all == nil {

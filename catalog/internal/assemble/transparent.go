@@ -14,11 +14,7 @@ import (
 // addTransparent adds what transparent mode asks of a sidecar that has its inbound listener.
 func (d *sidecarDraft) addTransparent(proxy *catalog.Proxy) {
 	if in := d.sidecar.Inbound; in != nil {
-		in.Redirected, in.Permissive = proxy.Transparent != nil || proxy.Permissive, proxy.Permissive && !in.Callers.Listed
-		if proxy.Permissive && in.Callers.Listed && in.Callers.Refusal == "" {
-			d.instanceProblem(d.member.Instance, "permissive mTLS would let in callers that muster.allow does not list",
-				"remove one of the two; until then callers outside the mesh are refused")
-		}
+		in.Redirected, in.Permissive = proxy.Transparent != nil || proxy.Permissive, proxy.Permissive && d.mayBePermissive(in)
 	}
 	asked := proxy.Transparent
 	if asked == nil {
@@ -34,6 +30,22 @@ func (d *sidecarDraft) addTransparent(proxy *catalog.Proxy) {
 			Upstream: merged.UpstreamOf(upstream.Upstream, bind, !d.PlaintextMesh), Listed: upstream.Listed, Refused: upstream.Refused,
 		})
 	}
+}
+
+// mayBePermissive reports whether an inbound listener can take plain connections, and adds the problem if it cannot.
+func (d *sidecarDraft) mayBePermissive(in *merged.Inbound) bool {
+	const meanwhile = "; until then callers outside the mesh are refused"
+	switch {
+	case in.Callers.Refusal != "":
+	case in.Callers.Listed:
+		d.instanceProblem(d.member.Instance, "permissive mTLS would let in callers that muster.allow does not list", "remove one of the two"+meanwhile)
+	case in.App.Port() == in.Bind.Port():
+		d.instanceProblem(d.member.Instance, "permissive mTLS tells callers apart by port, and the application has the sidecar's own port",
+			"give the sidecar another"+meanwhile)
+	default:
+		return true
+	}
+	return false
 }
 
 // addMeshAddresses adds the IPs by which transparent sidecars reach the service. A member counts whatever its health, since

@@ -55,6 +55,23 @@ func TestNeitherPermissiveModeNorAGatewayGetsAroundASidecarsRules(t *testing.T) 
 	}
 }
 
+func TestPermissiveModeNeverOpensTheSidecarsOwnPort(t *testing.T) {
+	service := inConsul(proxied(func(p *catalog.Proxy) { p.Permissive, p.App.Port = true, p.Address.Port }))
+	if service.Sidecars[0].Inbound.Permissive {
+		t.Error("the mesh's own connections would be passed on as they are")
+	}
+	checkProblem(t, service, "the application has the sidecar's own port")
+}
+
+func TestOnlyATerminatingGatewayHasTheVirtualIPsOfLinkedServices(t *testing.T) {
+	stranger := registeredGateway("gw-2", "10.0.0.2", catalog.Gateway{Kind: catalog.MeshGateway})
+	stranger.Sequence, stranger.TaggedAddresses = 1, map[string]catalog.Address{catalog.AssignedVirtualTag + ":db": {Host: "240.0.0.9"}}
+	service := assembleGateways("", nil, registeredGateway("gw-1", "10.0.0.1", catalog.Gateway{Kind: catalog.TerminatingGateway}), stranger)
+	if len(service.LinkedAddresses) > 0 {
+		t.Errorf("it has %v, which Consul did not assign", service.LinkedAddresses)
+	}
+}
+
 func TestADestinationsAddressesPassThePolicy(t *testing.T) {
 	asked := catalog.Service{Terminated: &catalog.Terminated{Destination: true}}
 	for _, host := range []string{"10.0.0.1", "127.0.0.1", "169.254.7.7", "name.test"} {

@@ -57,15 +57,21 @@ func (st *stream) retryRefused(withheld []auth.Proxy) {
 	}
 }
 
-// withheldReason says which services a view lacks for want of a right, if any.
-func withheldReason(view *cache.View) (reason, fix string) {
+func withheldNames(view *cache.View) (names []string) {
+	for _, sidecar := range view.Withheld {
+		names = append(names, sidecar.Service.Name.String())
+	}
+	return names
+}
+
+// withheldReason says which services a gateway lacks for want of a right, if any.
+func withheldReason(names []string) (reason, fix string) {
 	const shown = 8
-	if view == nil || len(view.Withheld) == 0 {
+	if len(names) == 0 {
 		return "", ""
 	}
-	names := lists.Map(view.Withheld, func(sidecar auth.Proxy) string { return sidecar.Service.Name.String() })
 	if len(names) > shown {
-		names = append(names[:shown], fmt.Sprintf("%d more", len(names)-shown))
+		names = append(names[:shown:shown], fmt.Sprintf("%d more", len(names)-shown))
 	}
 	return "its credential may not write these services that are linked to it: " + strings.Join(names, ", "),
 		"give its token service:write on each, or unlink them; until then it gets neither their keys nor their instances, and calls to them fail"

@@ -34,6 +34,8 @@ type Status struct {
 	State       State
 	// Reason says why the state is Waiting or Rejected, or else what the client is refused.
 	Reason string
+	// Withheld names the linked services that a terminating gateway lacks the right to.
+	Withheld []string
 	// Versions has what was last sent of each type that the client asked for.
 	Versions [resource.TypeCount]string
 	// Reporter is nil unless a relay has been asked for reports on the stream.
@@ -78,7 +80,7 @@ func (st *stream) status() Status {
 		return status
 	}
 	if s.view != nil {
-		status.Sidecar, status.GatewayKind = s.view.Sidecar, s.view.GatewayKind
+		status.Sidecar, status.GatewayKind, status.Withheld = s.view.Sidecar, s.view.GatewayKind, withheldNames(s.view)
 	}
 	if s.isSyncing() {
 		status.State = Syncing
@@ -94,7 +96,7 @@ func (st *stream) status() Status {
 	if state, reason, fix := s.trouble(); reason != "" {
 		status.State, status.Reason, status.fix = state, reason, fix
 	} else {
-		status.Reason, status.fix = withheldReason(s.view)
+		status.Reason, status.fix = withheldReason(status.Withheld)
 	}
 	return status
 }

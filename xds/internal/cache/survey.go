@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/gateway"
 	"github.com/muster/muster/xds/internal/translate/survey"
@@ -9,7 +8,7 @@ import (
 
 // Survey returns a reader of the plans that are being served. They are immutable, so it takes the lock only to look things up,
 // and no change waits for an explanation.
-func (c *Cache) Survey() explain.Survey {
+func (c *Cache) Survey() *survey.Survey {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t := c.tables

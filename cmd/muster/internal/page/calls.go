@@ -7,6 +7,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/traffic"
 )
 
@@ -63,7 +64,7 @@ func (snap *snapshot) addCalls(survey explain.Survey) {
 		}
 	}
 	for _, s := range snap.services {
-		for _, name := range s.Upstreams {
+		for _, name := range s.declaredCalls(survey) {
 			g.link(snap.serviceNode(s.Name), snap.upstreamNode(survey, s, name))
 		}
 	}
@@ -87,6 +88,14 @@ func (snap *snapshot) addCalls(survey explain.Survey) {
 	}
 	snap.addCauses()
 	g.sort()
+}
+
+// declaredCalls names the services that a service is set up to call.
+func (s *service) declaredCalls(survey explain.Survey) []string {
+	if !slices.ContainsFunc(s.Sidecars, func(sidecar merged.Sidecar) bool { return sidecar.Transparent != nil }) {
+		return s.Upstreams
+	}
+	return slices.Concat(s.Upstreams, survey.NamedUpstreams(s.Service))
 }
 
 func (snap *snapshot) addRouteCalls(r route) {

@@ -84,7 +84,7 @@ func (l outboundListener) Encode(c translate.Catalog) (*resource.Resource, error
 		EnableReusePort:                  wrapperspb.Bool(false),
 	}
 	var needs resource.Needs
-	byIP := map[string]*filterchain.Outcome{}
+	assigned, claimed := map[string]*filterchain.Outcome{}, map[string]*filterchain.Outcome{}
 	for chain := range l.chains.All {
 		built := c.FilterChain(chain)
 		if built.Err != nil {
@@ -93,12 +93,16 @@ func (l outboundListener) Encode(c translate.Catalog) (*resource.Resource, error
 		listener.FilterChains = append(listener.FilterChains, built.FilterChain)
 		needs.Clusters, needs.ChainTables = append(needs.Clusters, built.Needs.Clusters...), append(needs.ChainTables, built.Needs.ChainTables...)
 		for ip := range chain.ips.All {
-			byIP[ip.String()] = filterchain.ToChain(chain.Name)
+			if merged.VirtualRange.Contains(ip) {
+				assigned[ip.String()] = filterchain.ToChain(chain.Name)
+			} else {
+				claimed[ip.String()] = filterchain.ToChain(chain.Name)
+			}
 		}
 	}
 	// A connection to the listener itself would be passed through to it for ever.
-	byIP[l.bind.Addr().String()] = filterchain.ToChain(filterchain.Closed)
-	listener.FilterChainMatcher = filterchain.ByValue(destinationIP, byIP, l.outsideMesh()).GetMatcher()
+	assigned[l.bind.Addr().String()] = filterchain.ToChain(filterchain.Closed)
+	listener.FilterChainMatcher = filterchain.ByValue(destinationIP, assigned, l.unassigned(claimed)).GetMatcher()
 	return resource.Encode(listener.GetName(), listener, needs)
 }
 
@@ -136,9 +140,10 @@ var (
 	destinationPort = filterchain.Input("destination_port", &inputsv3.DestinationPortInput{})
 )
 
-// outsideMesh picks the chain of a connection whose IP leads to no service. A virtual IP that the sidecar may not call is closed
-// at once, where Consul passes it on to a network that does not have it.
-func (l outboundListener) outsideMesh() *filterchain.Outcome {
+// unassigned picks the chain of a connection whose IP is not the virtual IP that Consul gave an upstream. Another of those is
+// closed at once, where Consul passes it on to a network that does not have it. Any registration can claim any other IP, so the
+// operator's Destinations go before the claimed ones.
+func (l outboundListener) unassigned(claimed map[string]*filterchain.Outcome) *filterchain.Outcome {
 	otherwise := filterchain.ToChain(filterchain.Closed)
 	choices := []*filterchain.Choice{{Predicate: filterchain.IPWithin(destinationIP, "outbound", merged.VirtualRange), OnMatch: otherwise}}
 	for chain := range l.chains.All {
@@ -156,5 +161,5 @@ func (l outboundListener) outsideMesh() *filterchain.Outcome {
 	if l.passesThrough {
 		otherwise = filterchain.ToChain(passthroughChain)
 	}
-	return filterchain.Nested(filterchain.FirstOf(choices, otherwise))
+	return filterchain.Nested(filterchain.FirstOf(choices, filterchain.ByValue(destinationIP, claimed, otherwise)))
 }

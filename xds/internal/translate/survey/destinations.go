@@ -172,6 +172,7 @@ func (s *Survey) candidates(target translate.Target) (all []candidate) {
 		}
 	}
 	s.markDeadEnds(target, all)
+	s.markWithheld(all)
 	return all
 }
 

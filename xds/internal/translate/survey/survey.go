@@ -29,6 +29,8 @@ type Survey struct {
 	Traffic      translate.Traffic
 	MeshGateways endpoints.MeshGateways
 	Addresses    translate.Addresses
+	// Withheld, unless it is nil, has what connected terminating gateways lack the right to.
+	Withheld func() map[StandIn]bool
 
 	// bySource and inferred keep what many callers in transparent mode have in common.
 	bySource translate.IntentionsBySource

@@ -52,6 +52,19 @@ func (s *Survey) markDeadEnds(target translate.Target, all []candidate) {
 	}
 }
 
+// StandIn is one terminating gateway, in the place of one linked service.
+type StandIn struct{ Node, ID, Service string }
+
+// markWithheld marks the gateways among some candidates as not serving, if their credentials are not good for the service.
+func (s *Survey) markWithheld(all []candidate) {
+	for i, c := range all {
+		if c.ofGateway && c.Serving && s.Withheld != nil && s.Withheld()[StandIn{c.Node, c.ID, c.Service}] {
+			all[i].Serving, all[i].LacksRight = false, true
+			all[i].Reason = "it is a terminating gateway whose credential may not write " + c.Service + ": callers dial it all the same, and it closes their connections"
+		}
+	}
+}
+
 // linkRules returns the rules that terminating gateways enforce for a linked service.
 func linkRules(service *merged.Service) rbac.Inbound {
 	return rbac.NewInbound(terminating.Identity(service.Name), terminating.Callers(service.Terminated), translate.IsHTTP(service.Terminated.Protocol))

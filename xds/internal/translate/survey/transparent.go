@@ -1,10 +1,12 @@
 package survey
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
@@ -31,6 +33,32 @@ func (s *Survey) VirtualUpstreams(service *merged.Service, wanted func(explain.T
 		}
 	}
 	return ways
+}
+
+// NamedUpstreams lists the registered services that someone has named as upstreams of a service's transparent sidecars, sorted.
+// A wildcard or a default policy lets them call more, and says nothing of what they do call.
+func (s *Survey) NamedUpstreams(service *merged.Service) []string {
+	named, seen := map[catalog.ServiceName]bool{}, map[sidecar.Transparent]bool{{}: true}
+	for i := range service.Sidecars {
+		caller := &service.Sidecars[i]
+		transparent := sidecar.TransparentOf(caller, s.reach)
+		if seen[transparent] || caller.Refusal != "" {
+			continue
+		}
+		seen[transparent] = true
+		for _, own := range caller.Transparent.Upstreams {
+			named[own.Service] = named[own.Service] || own.Listed
+		}
+		for destination, allows := range s.bySource[caller.Service.Name] {
+			if allows && destination != mesh.Anyone {
+				for _, name := range s.Addresses.Addressed(destination) {
+					named[name] = true
+				}
+			}
+		}
+	}
+	maps.DeleteFunc(named, func(name catalog.ServiceName, isNamed bool) bool { return !isNamed || s.Service(name) == nil })
+	return lists.Map(slices.SortedFunc(maps.Keys(named), merged.CompareNames), catalog.ServiceName.String)
 }
 
 func (s *Survey) reach(caller string) translate.Reach {

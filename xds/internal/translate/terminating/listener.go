@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/xds/internal/resource"
@@ -20,9 +21,19 @@ import (
 type chain struct {
 	sidecar.Listener
 	serverName string
+	service    catalog.ServiceName
 	ofSubset   bool
 	// leaf is the secret that it presents.
 	leaf string
+}
+
+// outranks reports whether the chain gets a server name that another has too. A service named v1.db has that of db's subset v1,
+// and DB has that of db. Neither must take the other's calls by being registered.
+func (c chain) outranks(other chain, services translate.Catalog) bool {
+	if c.ofSubset != other.ofSubset {
+		return c.ofSubset
+	}
+	return services.Seniority(c.service).Compare(services.Seniority(other.service)) < 0
 }
 
 // listener is the spec of a gateway's listener. It picks a chain by server name, so a change of one service drains no other's
@@ -33,7 +44,7 @@ type listener struct {
 }
 
 // Encode builds the listener.
-func (l listener) Encode(translate.Catalog) (*resource.Resource, error) {
+func (l listener) Encode(services translate.Catalog) (*resource.Resource, error) {
 	result := &listenerv3.Listener{
 		Name:                          "terminating:" + l.bind.String(),
 		Address:                       envoyconf.IPAddress(l.bind),
@@ -47,6 +58,7 @@ func (l listener) Encode(translate.Catalog) (*resource.Resource, error) {
 	var needs resource.Needs
 	// A matcher needs one entry, and a connection with no server name is for no service.
 	byName := map[string]*filterchain.Outcome{"": filterchain.ToChain(filterchain.Closed)}
+	owners := map[string]chain{}
 	for chain := range l.chains.All {
 		chain.Bind = l.bind
 		own, err := chain.AsChain(&needs)
@@ -55,9 +67,8 @@ func (l listener) Encode(translate.Catalog) (*resource.Resource, error) {
 		}
 		own.TransportSocket, own.TransportSocketConnectTimeout = translate.StandInSocket(chain.leaf, chain.TLS), durationpb.New(translate.HandshakeTimeout)
 		result.FilterChains = append(result.FilterChains, own)
-		// A service named v1.db has the server name of db's subset v1, and must not take its calls.
-		if byName[chain.serverName] == nil || chain.ofSubset {
-			byName[chain.serverName] = filterchain.ToChain(chain.Name)
+		if owner, taken := owners[chain.serverName]; !taken || chain.outranks(owner, services) {
+			owners[chain.serverName], byName[chain.serverName] = chain, filterchain.ToChain(chain.Name)
 		}
 	}
 	result.FilterChainMatcher = filterchain.ByValue(filterchain.ServerName, byName, filterchain.ToChain(filterchain.Closed)).GetMatcher()

@@ -79,7 +79,7 @@ func (p *planner) addService(name catalog.ServiceName, shape translate.Shape) {
 			p.Add(resource.RouteTable, table{own.Name, cluster, lists.Intern(steps)})
 		}
 		p.Clusters = append(p.Clusters, cluster.WithUpgrades()...)
-		p.chains = append(p.chains, chain{own, strings.ToLower(p.trust.SNI(target)), subset != "", leaf.Secret})
+		p.chains = append(p.chains, chain{own, strings.ToLower(p.trust.SNI(target)), name, subset != "", leaf.Secret})
 	}
 }
 

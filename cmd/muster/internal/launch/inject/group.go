@@ -105,7 +105,7 @@ func (g *group) inject(base launcher.NomadProxy) (int, error) {
 			g.setReadyService(*additions.Ready)
 		}
 		ports = append(ports, proxy.ReadyPort, proxy.MetricsPort)
-		g.checkSpared(proxy.User)
+		g.checkSpared(proxy)
 	}
 	for _, sidecar := range g.sidecars {
 		ports = append(ports, sidecar.PortLabels...)

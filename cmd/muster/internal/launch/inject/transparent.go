@@ -39,8 +39,11 @@ func (g *group) sparedUser() string {
 }
 
 // checkSpared warns if the connections of a proxy's user would go to the group's Connect sidecar.
-func (g *group) checkSpared(user string) {
-	redirect, uid := g.redirect(), uidOf(user)
+func (g *group) checkSpared(proxy launcher.NomadProxy) {
+	redirect, uid := g.redirect(), uidOf(proxy.User)
+	if proxy.Driver == launcher.RawExecDriver {
+		uid = "0" // Such a task has no user, and so has the client's, which must be root to make a bridge.
+	}
 	if redirect != nil && uid != redirect.uid() && !slices.Contains(redirect.ExcludeUIDs, uid) {
 		g.warnf("its transparent_proxy block redirects the connections of user %s, as whom the proxy runs: add that to exclude_uids", uid)
 	}
