@@ -271,6 +271,46 @@ func TestLoadReports(t *testing.T) {
 	})
 }
 
+// The server does not wait for a punctual proxy until its report is nearly due. It must read that at once all the same.
+func TestEachLoadReportCountsAsItArrives(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := start(t, true)
+		f.put(backend("api", 1), web("api"))
+		load := f.openLoad(webProxy)
+		for i, seconds := range []time.Duration{1, 5, 5, 7, 5, 5} {
+			pass(seconds * time.Second)
+			must(t, load.Send(&lrsv3.LoadStatsRequest{ClusterStats: []*endpointv3.ClusterStats{loadOf("api", 1, 1, 1, 0, 0)}}))
+			f.expectTraffic(fmt.Sprint("web>>api 0/", i+1), fmt.Sprintf("api@127.0.0.1:1 0/0/%d {0 0 0 0 0}", i+1))
+		}
+	})
+}
+
+func TestInALargeSiteLoadIsReportedSeldomUnlessItHasErrors(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := start(t, true)
+		f.put(backend("api", 1), web("api"))
+		for range 200 {
+			_, err := f.openLoad(webProxy).Recv()
+			must(t, err)
+		}
+		load := f.openLoad(webProxy)
+		for i, want := range []time.Duration{30 * time.Second, 10 * time.Second, 30 * time.Second} {
+			response, err := load.Recv()
+			if got := response.GetLoadReportingInterval().AsDuration(); err != nil || got != want {
+				t.Fatalf("response %d asks for every %s, not %s: %v", i, got, want, err)
+			}
+			pass(want)
+			failed := map[int]uint64{0: 1}[i]
+			must(t, load.Send(&lrsv3.LoadStatsRequest{ClusterStats: []*endpointv3.ClusterStats{loadOf("api", 1, 1, 1-failed, failed, 0)}}))
+			f.expectTraffic(fmt.Sprint("web>>api 1/", i+1), fmt.Sprintf("api@127.0.0.1:1 0/1/%d {0 0 0 0 0}", i+1))
+		}
+		pass(30 * time.Second)
+		if !slices.ContainsFunc(traffic.SnapshotOf(f.Server, traffic.Query{}).Proxies, func(p traffic.Proxy) bool { return p.Reporting }) {
+			t.Error("it counts as silent before its next report")
+		}
+	})
+}
+
 // logFailures logs so many messages of a hundred failures as [webProxy], and returns how the stream ends.
 func (f *fixture) logFailures(messages int) error {
 	ctx, conn := f.connection()

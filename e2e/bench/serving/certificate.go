@@ -39,5 +39,6 @@ func (c *certificate) forClient() (*tls.Config, error) {
 	}
 	roots := x509.NewCertPool()
 	roots.AddCert(leaf)
-	return &tls.Config{RootCAs: roots}, nil
+	// Envoy fills its records from the first, which decides how large the buffer of a server grows.
+	return &tls.Config{RootCAs: roots, DynamicRecordSizingDisabled: true}, nil
 }

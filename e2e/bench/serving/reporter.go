@@ -1,12 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -55,29 +58,35 @@ type reporter struct {
 	proxy    *proxy
 	level    traffic.Level
 	// The rest is set once the proxy has its configuration. stream is that of ADS, or of LRS.
-	interval time.Duration
+	interval atomic.Int64
 	stream   grpc.ClientStream
 	// openLogs is nil unless Envoy is by itself, and has failures to log. logs is nil until the first of them.
 	openLogs func() (alsv3.AccessLogService_StreamAccessLogsClient, error)
 	logs     alsv3.AccessLogService_StreamAccessLogsClient
 	// encoded has the reports so far, by the time that they cover.
-	encoded map[time.Duration][]byte
+	encoded map[period][]byte
+}
+
+// period is the time that a report covers.
+type period struct {
+	span time.Duration
+	// isPast says that the report only fills the history. It then has no node, which saves time.
+	isPast bool
 }
 
 func newReporter(w workload, p *proxy, level traffic.Level) *reporter {
 	nodeid.SetReportLevel(p.node, level)
-	return &reporter{workload: w, proxy: p, level: level, encoded: map[time.Duration][]byte{}}
+	return &reporter{workload: w, proxy: p, level: level, encoded: map[period][]byte{}}
 }
 
 // open learns the interval, and opens the streams of an Envoy by itself. Its logs have a connection of their own.
 func (r *reporter) open(ctx context.Context, connection *grpc.ClientConn, ads grpc.ClientStream, dial func() (*grpc.ClientConn, error)) error {
 	if r.level == traffic.Full {
 		header, err := ads.Header()
-		if err == nil {
-			r.stream = ads
-			r.interval, err = time.ParseDuration(strings.Join(header.Get(report.IntervalHeader), ""))
-		}
-		return err
+		interval, parseErr := time.ParseDuration(strings.Join(header.Get(report.IntervalHeader), ""))
+		r.stream = ads
+		r.interval.Store(int64(interval))
+		return cmp.Or(err, parseErr)
 	}
 	load, err := lrsv3.NewLoadReportingServiceClient(connection).StreamLoadStats(ctx)
 	if err != nil {
@@ -85,7 +94,13 @@ func (r *reporter) open(ctx context.Context, connection *grpc.ClientConn, ads gr
 	}
 	sendErr := load.Send(&lrsv3.LoadStatsRequest{Node: r.proxy.node})
 	response, err := load.Recv()
-	r.stream, r.interval = load, response.GetLoadReportingInterval().AsDuration()
+	r.stream = load
+	r.interval.Store(int64(response.GetLoadReportingInterval().AsDuration()))
+	go func() {
+		for next, err := load.Recv(); err == nil; next, err = load.Recv() {
+			r.interval.Store(int64(next.GetLoadReportingInterval().AsDuration()))
+		}
+	}()
 	if err := errors.Join(sendErr, err); err != nil || len(r.failures()) == 0 {
 		return err
 	}
@@ -100,13 +115,16 @@ func (r *reporter) open(ctx context.Context, connection *grpc.ClientConn, ads gr
 	return nil
 }
 
-// sendUntil reports at each interval from a first time. It returns how many requests it has told of.
-func (r *reporter) sendUntil(ctx context.Context, first, end time.Time) (total uint64, err error) {
+// sendUntil reports at the interval that the server has asked for, out of step with other proxies. It returns how many
+// requests it has told of.
+func (r *reporter) sendUntil(ctx context.Context, end time.Time) (total uint64, err error) {
+	interval := time.Duration(r.interval.Load())
+	first := time.Now().Add(rand.N(interval)) //nolint:gosec // Not a secret.
 	for next := first; next.Before(end) && err == nil; next = next.Add(failurePeriod) {
 		time.Sleep(time.Until(next))
 		var sent uint64
-		if next.Sub(first)%r.interval == 0 {
-			sent, err = r.send(ctx, r.interval)
+		if next.Sub(first)%interval == 0 {
+			sent, err = r.send(ctx, period{span: interval})
 		} else {
 			err = r.logFailures()
 		}
@@ -116,19 +134,19 @@ func (r *reporter) sendUntil(ctx context.Context, first, end time.Time) (total u
 }
 
 // send sends the report of some time, and returns how many requests it has.
-func (r *reporter) send(ctx context.Context, span time.Duration) (requests uint64, err error) {
-	if r.encoded[span] == nil {
+func (r *reporter) send(ctx context.Context, of period) (requests uint64, err error) {
+	if r.encoded[of] == nil {
 		if r.level == traffic.Full {
-			r.encoded[span] = report.AsRequest(r.relayed(span).Encode(), true)
-		} else if r.encoded[span], err = proto.Marshal(r.load(span)); err != nil {
+			r.encoded[of] = report.AsRequest(r.relayed(of.span).Encode(), true)
+		} else if r.encoded[of], err = proto.Marshal(r.load(of)); err != nil {
 			return 0, err
 		}
 	}
 	var raw emptypb.Empty
-	raw.ProtoReflect().SetUnknown(r.encoded[span])
+	raw.ProtoReflect().SetUnknown(r.encoded[of])
 	r.proxy.mu.Lock()
 	defer r.proxy.mu.Unlock()
-	requests = uint64(r.workload.Upstreams*r.workload.Instances) * hostRequests(span)
+	requests = uint64(r.workload.Upstreams*r.workload.Instances) * hostRequests(of.span)
 	return requests, errors.Join(context.Cause(ctx), r.stream.SendMsg(&raw), r.logFailures())
 }
 
@@ -218,8 +236,11 @@ func (r *reporter) relayed(span time.Duration) *report.Report {
 }
 
 // load returns Envoy's own report, which has its whole node.
-func (r *reporter) load(span time.Duration) *lrsv3.LoadStatsRequest {
-	request := &lrsv3.LoadStatsRequest{Node: r.proxy.node}
+func (r *reporter) load(of period) *lrsv3.LoadStatsRequest {
+	request, span := &lrsv3.LoadStatsRequest{}, of.span
+	if !of.isPast {
+		request.Node = r.proxy.node
+	}
 	for position := range r.workload.Upstreams {
 		service := r.workload.upstream(int(r.proxy.role), position)
 		locality := &endpointv3.UpstreamLocalityStats{Locality: &corev3.Locality{}}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"math/rand/v2"
 	"path/filepath"
 	"sync"
 	"time"
@@ -114,9 +113,9 @@ func (r *run) performReporting(ctx context.Context, reporters []*reporter, steps
 		return res, err
 	}
 	profileErr := r.profile(order{HeapProfile: r.profiles + "-heap.pprof"})
-	counted, err := r.child.tell(order{CountRequests: time.Since(start) + time.Second})
-	if err == nil && counted.Requests != sent {
-		err = fmt.Errorf("the server has counted %d requests, and %d were reported", counted.Requests, sent)
+	counted, err := r.awaitCounted(start, sent)
+	if err == nil && counted != sent {
+		err = fmt.Errorf("the server has counted %d requests, and %d were reported", counted, sent)
 	}
 	return res, errors.Join(err, profileErr)
 }
@@ -126,12 +125,16 @@ func (r *run) performReporting(ctx context.Context, reporters []*reporter, steps
 func (r *run) fillHistory(ctx context.Context, reporters []*reporter, steps int) error {
 	// A server takes one report a second of each.
 	for ticks := time.Tick(time.Second); steps > 0 && len(reporters) > 0; steps-- {
+		start := time.Now()
+		var sent uint64
 		for _, each := range reporters {
-			if _, err := each.send(ctx, traffic.Step); err != nil {
+			requests, err := each.send(ctx, period{span: traffic.Step, isPast: true})
+			if err != nil {
 				return err
 			}
+			sent += requests
 		}
-		if err := r.awaitQuiet(quietAfterConnect); err != nil {
+		if _, err := r.awaitCounted(start, sent); err != nil {
 			return err
 		}
 		if _, err := r.child.tell(order{Skip: traffic.Step}); err != nil {
@@ -143,15 +146,24 @@ func (r *run) fillHistory(ctx context.Context, reporters []*reporter, steps int)
 	return err
 }
 
-// reportFor has each sidecar report at the interval that the server gave it, out of step with the others. It returns how
-// many requests they have told of.
+// awaitCounted waits a while for the server to count so many requests since some time, and returns how many it has.
+func (r *run) awaitCounted(since time.Time, want uint64) (uint64, error) {
+	for end := time.Now().Add(30 * time.Second); ; time.Sleep(100 * time.Millisecond) {
+		counted, err := r.child.tell(order{CountRequests: time.Since(since) + time.Second})
+		if err != nil || counted.Requests >= want || time.Now().After(end) {
+			return counted.Requests, err
+		}
+	}
+}
+
+// reportFor has every sidecar report for some time. It returns how many requests they have told of.
 func reportFor(ctx context.Context, reporters []*reporter, length time.Duration) (total uint64, err error) {
 	end := time.Now().Add(length)
 	var running sync.WaitGroup
 	var mu sync.Mutex
 	for _, each := range reporters {
 		running.Go(func() {
-			sent, sendErr := each.sendUntil(ctx, time.Now().Add(rand.N(each.interval)), end) //nolint:gosec // Not a secret.
+			sent, sendErr := each.sendUntil(ctx, end)
 			mu.Lock()
 			defer mu.Unlock()
 			total, err = total+sent, errors.Join(err, sendErr)

@@ -35,6 +35,7 @@ func (s *store) enter(next submission) {
 	e := entry{store: s, from: next.from, view: next.view, caller: next.from.callerIn(next.view), at: s.now()}
 	s.entered++
 	s.sweep(e.at)
+	defer s.boundDecoded(len(next.encoded))
 	if err := next.decode(&s.decoded, next.encoded); err != nil {
 		return
 	}
@@ -49,6 +50,13 @@ func (s *store) enter(next submission) {
 	}
 	for _, failure := range s.decoded.Failures {
 		e.addFailure(failure)
+	}
+}
+
+// boundDecoded notes the length of a report that has been decoded, and drops its lists once they may have grown large.
+func (s *store) boundDecoded(length int) {
+	if s.decodedBytes += length; s.decodedBytes > maxDecodedBytes {
+		s.decoded, s.decodedBytes = report.Report{}, 0
 	}
 }
 

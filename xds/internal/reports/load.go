@@ -5,6 +5,7 @@ import (
 	"errors"
 	"hash/maphash"
 	"io"
+	"sync/atomic"
 	"time"
 
 	lrsv3 "github.com/envoyproxy/go-control-plane/envoy/service/load_stats/v3"
@@ -26,8 +27,11 @@ type loadStream struct {
 	wire     grpc.ServerStream
 	follower *follower
 	reporter *reporter
-	// reported has a value after a report has arrived.
-	reported chan struct{}
+	// interval is the one that Envoy was last given, unless it was hurried.
+	interval time.Duration
+	// failing says that the last report had errors, and failingChanged has a value after that has changed.
+	failing        atomic.Bool
+	failingChanged chan struct{}
 	// clusters is a hash of the names that Envoy was last asked for, and due is when it is to report next.
 	clusters uint64
 	due      time.Time
@@ -56,7 +60,7 @@ func (s *Server) serveLoad(outer grpc.ServerStream) error {
 		<-ctx.Done()
 		return context.Cause(ctx)
 	}
-	l := &loadStream{wire: wire, follower: f, reporter: s.newReporter(f.peer, traffic.Basic), reported: make(chan struct{}, 1)}
+	l := &loadStream{wire: wire, follower: f, reporter: s.newReporter(f.peer, traffic.Basic), failingChanged: make(chan struct{}, 1)}
 	l.reporter.open()
 	defer l.reporter.Close()
 	// After a lost stream, the first request has the counts since the last report.
@@ -73,23 +77,37 @@ func endOfStream(err error) error {
 	return err
 }
 
+// run reads reports, and asks anew when the clusters change. A goroutine that waited for each proxy's next report would
+// cost more memory than all the counts, so for a proxy that keeps to its interval one starts only shortly before that.
 func (l *loadStream) run(ctx context.Context) error {
-	failed := make(chan error, 1)
-	go func() { failed <- l.receiveAll() }()
-	l.due = time.Now().Add(l.reporter.interval)
-	for err := l.ask(ctx, l.reporter.interval); ; {
+	received, listen := make(chan error, 1), time.NewTimer(0)
+	for err := l.restart(ctx); ; {
 		if err != nil {
 			return err
 		}
 		select {
-		case err = <-failed:
 		case <-ctx.Done():
 			err = context.Cause(ctx)
-		case <-l.reported:
-			l.due = time.Now().Add(l.reporter.interval)
-			if l.hurried {
-				err = l.ask(ctx, l.reporter.interval)
+		case <-listen.C:
+			go func() { received <- l.receive() }()
+		case err = <-received:
+			if lead := l.interval / 8; time.Until(l.due) > lead {
+				listen.Reset(0)
+			} else {
+				listen.Reset(l.interval - lead)
 			}
+			l.due = time.Now().Add(l.interval)
+			if err == nil && l.hurried {
+				err = l.ask(ctx, l.interval)
+			}
+		case <-l.failingChanged:
+			if l.wantedInterval() == l.interval {
+				continue
+			}
+			if wasPaused := listen.Stop(); wasPaused {
+				listen.Reset(0)
+			}
+			err = l.restart(ctx)
 		case <-l.follower.changed:
 			err = l.follower.update()
 			// Each response starts Envoy's interval anew, so with the whole of it a run of changes would put off every report.
@@ -100,10 +118,36 @@ func (l *loadStream) run(ctx context.Context) error {
 	}
 }
 
+// wantedInterval is long for a proxy of a large site in which nothing fails, since each report has Envoy's whole node. The
+// log of failures does not wait for it.
+func (l *loadStream) wantedInterval() time.Duration {
+	if l.failing.Load() {
+		return l.reporter.interval
+	}
+	return l.reporter.longestInterval()
+}
+
+// restart has Envoy begin the interval that is now wanted.
+func (l *loadStream) restart(ctx context.Context) error {
+	l.interval = l.wantedInterval()
+	l.due = time.Now().Add(l.interval)
+	return l.ask(ctx, l.interval)
+}
+
+// noteFailing records whether a report had errors.
+func (l *loadStream) noteFailing(failing bool) {
+	if was := l.failing.Swap(failing); was != failing {
+		select {
+		case l.failingChanged <- struct{}{}:
+		default:
+		}
+	}
+}
+
 // ask asks for the load of the view's clusters by name. Asked for all, Envoy would drop the first counts of a new one.
 func (l *loadStream) ask(ctx context.Context, interval time.Duration) error {
 	clusters := clustersOf(l.follower.view.Load())
-	l.clusters, l.hurried = hashOfNames(clusters), interval != l.reporter.interval
+	l.clusters, l.hurried = hashOfNames(clusters), interval != l.interval
 	response := &lrsv3.LoadStatsResponse{Clusters: clusters, LoadReportingInterval: durationpb.New(interval), ReportEndpointGranularity: true}
 	return transport.Interruptibly(ctx, func(done chan<- error) { done <- l.wire.SendMsg(response) })
 }
@@ -126,21 +170,17 @@ func hashOfNames(names []string) (sum uint64) {
 	return sum
 }
 
-func (l *loadStream) receiveAll() error {
-	for {
-		var request loadRequest
-		if err := l.wire.RecvMsg(&request); err != nil {
-			return err
-		}
-		if !l.reporter.allowance.Allow() {
-			return auth.LimitExceeded("it reports its load more than once a second")
-		}
-		l.submit(request.stats)
-		select {
-		case l.reported <- struct{}{}:
-		default:
-		}
+// receive waits for one report, and submits it.
+func (l *loadStream) receive() error {
+	var request loadRequest
+	if err := l.wire.RecvMsg(&request); err != nil {
+		return err
 	}
+	if !l.reporter.allowance.Allow() {
+		return auth.LimitExceeded("it reports its load more than once a second")
+	}
+	l.submit(request.stats)
+	return nil
 }
 
 func (l *loadStream) submit(stats string) {

@@ -8,8 +8,6 @@ import (
 	"slices"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/model/traffic"
@@ -26,25 +24,18 @@ type loadRequest struct {
 
 // DecodeWire implements [ads.WireDecoder].
 func (r *loadRequest) DecodeWire(encoded []byte) error {
-	const nodeField = 1
-	var node []byte
-	// Encoders write fields in the order of their numbers.
-	if id, wireType, n := protowire.ConsumeTag(encoded); id == nodeField && wireType == protowire.BytesType {
-		var length int
-		if node, length = protowire.ConsumeBytes(encoded[n:]); length < 0 {
-			return protowire.ParseError(length)
-		}
-		encoded = encoded[n+length:]
+	node, encoded, err := cutFirstField(encoded)
+	if err != nil {
+		return err
 	}
 	if len(encoded) > report.MaxBytes || len(node) > report.MaxBytes {
 		return errTooLarge
 	}
 	r.stats = string(encoded)
-	if !r.wantsNode {
-		return nil
+	if r.wantsNode {
+		r.node, err = decodeNode(node)
 	}
-	r.node = &corev3.Node{}
-	return proto.Unmarshal(node, r.node)
+	return err
 }
 
 var errTooLarge = auth.LimitExceeded("a report is larger than the limit of %d MiB", report.MaxBytes>>20)
@@ -55,13 +46,14 @@ func (l *loadStream) decode(into *report.Report, encoded string) error {
 	const clusterStats, clusterName, localityStats, endpointStats = 2, 1, 2, 7
 	*into = report.Report{Clusters: into.Clusters[:0]}
 	var open []openRequests
-	items := 0
+	items, failing := 0, false
 	for stats := range fieldsNumbered(encoded, clusterStats) {
 		into.Clusters = slices.Grow(into.Clusters, 1)[:len(into.Clusters)+1]
 		cluster := &into.Clusters[len(into.Clusters)-1]
 		*cluster = report.Cluster{Hosts: cluster.Hosts[:0], Routes: cluster.Routes[:0]}
 		for text := range fieldsNumbered(stats, clusterName) {
 			cluster.Name = text
+			break
 		}
 		var reached traffic.Counts
 		for locality := range fieldsNumbered(stats, localityStats) {
@@ -70,13 +62,13 @@ func (l *loadStream) decode(into *report.Report, encoded string) error {
 					return errTooLarge
 				}
 				load := readEndpoint(endpoint)
-				host := uint32(maphash.String(seed, cluster.Name) + maphash.String(seed, load.encodedAddress)) //nolint:gosec // A hash.
 				if load.open > 0 {
-					open = append(open, openRequests{host, uint32(load.open)}) //nolint:gosec // It is clamped.
+					open = append(open, openRequests{hashOfHost(cluster.Name, load.encodedAddress), uint32(load.open)}) //nolint:gosec // It is clamped.
 				}
 				var unreached uint64
 				if load.failed > 0 {
-					unreached = report.UnreachedAttempts(load.begun, load.succeeded, load.failed, l.openAt(host))
+					failing = true
+					unreached = report.UnreachedAttempts(load.begun, load.succeeded, load.failed, l.openAt(hashOfHost(cluster.Name, load.encodedAddress)))
 				}
 				counts := traffic.Counts{Requests: load.begun + unreached, Errors: load.failed, ConnectFailures: unreached}
 				cluster.Hosts = append(cluster.Hosts, report.Host{Address: load.address, Counts: counts})
@@ -92,7 +84,12 @@ func (l *loadStream) decode(into *report.Report, encoded string) error {
 	}
 	slices.SortFunc(open, func(a, b openRequests) int { return cmp.Compare(a.host, b.host) })
 	l.open = open
+	l.noteFailing(failing)
 	return nil
+}
+
+func hashOfHost(cluster, address string) uint32 {
+	return uint32(maphash.String(seed, cluster) + maphash.String(seed, address)) //nolint:gosec // A hash.
 }
 
 func (l *loadStream) openAt(host uint32) uint64 {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"time"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	alsv3 "github.com/envoyproxy/go-control-plane/envoy/service/accesslog/v3"
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
@@ -31,8 +32,11 @@ var errFlood = status.Error(codes.Unavailable, "more requests fail than this ser
 
 // logMessage is an encoded StreamAccessLogsMessage, which is decoded only if it is within the budgets.
 type logMessage struct {
-	alsv3.StreamAccessLogsMessage
 	budgets []*rate.Limiter
+	// node is in a stream's first message.
+	node *corev3.Node
+	// failures is the encoded report of its entries.
+	failures string
 	// overBudget says that it has not been decoded.
 	overBudget bool
 }
@@ -45,7 +49,21 @@ func (m *logMessage) DecodeWire(encoded []byte) error {
 			return nil
 		}
 	}
-	return proto.Unmarshal(encoded, &m.StreamAccessLogsMessage)
+	identifier, entries, err := cutFirstField(encoded)
+	if err != nil {
+		return err
+	}
+	node, _, err := cutFirstField(identifier)
+	if err != nil {
+		return err
+	}
+	var message alsv3.StreamAccessLogsMessage
+	if err := proto.Unmarshal(entries, &message); err != nil {
+		return err
+	}
+	m.failures = failuresIn(&message)
+	m.node, err = decodeNode(node)
+	return err
 }
 
 // serveLogs runs a stream on which an Envoy by itself logs its failures. Each of its workers has one for HTTP and one for TCP.
@@ -59,7 +77,7 @@ func (s *Server) serveLogs(stream grpc.ServerStream) error {
 	if err != nil {
 		return endOfStream(err)
 	}
-	f, err := follow(ctx, s.cache, message.GetIdentifier().GetNode())
+	f, err := follow(ctx, s.cache, message.node)
 	if err != nil {
 		return endOfStream(err)
 	}
@@ -67,7 +85,7 @@ func (s *Server) serveLogs(stream grpc.ServerStream) error {
 	// The proxy is listed for its stream of LRS, and not for this.
 	from := s.newReporter(f.peer, traffic.Basic)
 	for err == nil {
-		s.store.submit(submission{from: from, view: f.view.Load(), encoded: failuresIn(message), decode: (*report.Report).Decode})
+		s.store.submit(submission{from: from, view: f.view.Load(), encoded: message.failures, decode: (*report.Report).Decode})
 		if message, err = receiveLogs(ctx, stream, budget, s.logBytes); err == nil {
 			err = f.update()
 		}
@@ -91,9 +109,9 @@ func receiveLogs(ctx context.Context, stream grpc.ServerStream, budgets ...*rate
 
 // failuresIn returns the encoded report of a message's failures. It counts the requests that reached no instance, as LRS
 // counts all the others. LRS knows no routes or latency, so these go without too.
-func failuresIn(message *logMessage) string {
+func failuresIn(message *alsv3.StreamAccessLogsMessage) string {
 	var tally report.Tally
-	for entry := range report.Entries(&message.StreamAccessLogsMessage) {
+	for entry := range report.Entries(message) {
 		if entry.Cause == "" {
 			continue
 		}

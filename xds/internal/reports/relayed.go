@@ -11,7 +11,7 @@ import (
 
 // OpenRelayed returns the receiver of the reports on a proxy's ADS stream, or nil if none are wanted of it.
 func (s *Server) OpenRelayed(peer ads.Peer) ads.Reporter {
-	if s.off || peer.ReportLevel != traffic.Full {
+	if s.off || peer.ReportLevel != traffic.Full || peer.Kind.Proxyless {
 		return nil
 	}
 	r := s.newReporter(peer, traffic.Full)

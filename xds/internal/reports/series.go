@@ -42,7 +42,9 @@ func (s *series) add(c *traffic.Counts, now time.Time) {
 	addTo(&s.errors, c.Errors)
 	addTo(&s.connectFailures, c.ConnectFailures)
 	for i, n := range &c.Latency {
-		addTo(&s.latency[i], n)
+		if n > 0 {
+			addTo(&s.latency[i], n)
+		}
 	}
 	if c.Requests > 0 {
 		s.lastRequest = now.UnixMilli()

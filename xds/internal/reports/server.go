@@ -21,6 +21,8 @@ const (
 	promptProxies  = 200
 	promptInterval = 5 * time.Second
 	slowInterval   = 10 * time.Second
+	// calmInterval takes the place of slowInterval in LRS, while a proxy has no errors.
+	calmInterval = traffic.Step
 	// A proxy may send reportBurst reports at once, and then one a second.
 	reportBurst = 4
 )
@@ -108,7 +110,17 @@ func (r *reporter) callerIn(view *cache.View) traffic.Caller {
 	return cache.CallerOf(r.kind, r.fleet, view.Sidecar, view.GatewayKind)
 }
 
-func (r *reporter) isReporting(now time.Time) bool { return now.Sub(r.lastReport) <= silence }
+func (r *reporter) longestInterval() time.Duration {
+	if r.level == traffic.Basic && r.interval == slowInterval {
+		return calmInterval
+	}
+	return r.interval
+}
+
+// isReporting allows for one report that is lost, and the next being late.
+func (r *reporter) isReporting(now time.Time) bool {
+	return now.Sub(r.lastReport) <= 2*max(r.longestInterval(), slowInterval)+promptInterval
+}
 
 func (r *reporter) addVerdict(on instanceKey, verdict report.Verdict) {
 	if r.verdicts == nil {

@@ -12,11 +12,9 @@ import (
 	"github.com/muster/muster/xds/internal/resource"
 )
 
-// silence is how long after its last report a proxy no longer counts as reporting. It spans two of the longer intervals.
-const silence = 25 * time.Second
-
 // snapshot returns what has been reported, with the state of the proxies that are connected for xDS.
 func (s *store) snapshot(q traffic.Query, streams []ads.Status) traffic.Snapshot {
+	s.enterQueued()
 	s.mu.Lock()
 	now := s.now()
 	s.sweep(now)

@@ -2,8 +2,8 @@
 //
 // Reports come in three ways, which package report describes: from a relay on its ADS stream (relayed.go), and from an
 // Envoy by itself on streams of its own (follower.go), by LRS (load.go) and as logs of failures (logs.go). Each is queued
-// with the view that its proxy may have. One goroutine then enters them into the tables (enter.go), and keeps only what
-// is about that view. No stream of xDS waits for any of this, and nothing here is an input of the cache.
+// with the view that its proxy may have. They are then entered into the tables in batches (enter.go), as far as they
+// are about that view. No stream of xDS waits for any of this, and nothing here is an input of the cache.
 package reports
 
 import (
@@ -25,9 +25,14 @@ const (
 	maxQueuedBytes = 32 << 20
 	// queuedOverhead is what a report counts as in the queue, beside its bytes.
 	queuedOverhead = 1 << 10
+	// maxDecodedBytes bounds the reuse of a report's lists, each of which stays as long as the longest that it has held.
+	maxDecodedBytes = 1 << 20
 	// maxFlows is for one caller, so that it cannot crowd out others.
 	maxFlows = 50_000
 )
+
+// batchTime is how long a report waits for others. Together they cost one waking of a thread, and find the tables in its caches.
+const batchTime = 200 * time.Millisecond
 
 // name is a text that many keys have. The zero value is the empty one.
 type name = unique.Handle[string]
@@ -59,7 +64,9 @@ type store struct {
 	reporters   map[*reporter]struct{}
 	queue       []submission
 	queuedBytes int
-	working     bool
+
+	// entering keeps batches in order. It is taken before the other two.
+	entering sync.Mutex
 
 	// mu guards the rest, and the state of each reporter.
 	mu        sync.Mutex
@@ -73,6 +80,8 @@ type store struct {
 	entered uint64
 	// decoded is the report that is being entered, whose lists the next one reuses.
 	decoded report.Report
+	// decodedBytes is the length of the reports that those lists have held.
+	decodedBytes int
 }
 
 // callerTables are what the proxies of one caller have reported together.
@@ -132,31 +141,25 @@ func (s *store) submit(next submission) {
 		return
 	}
 	s.queue, s.queuedBytes = append(s.queue, next), s.queuedBytes+size
-	if !s.working {
-		s.working = true
-		go s.work()
+	if len(s.queue) == 1 {
+		time.AfterFunc(batchTime, s.enterQueued)
 	}
 }
 
-// work enters the queued reports, and returns once there are none.
-func (s *store) work() {
-	for batch := s.takeQueue(nil); len(batch) > 0; batch = s.takeQueue(batch) {
-		for _, next := range batch {
-			s.enter(next)
-		}
+// enterQueued enters the reports that are in the queue now.
+func (s *store) enterQueued() {
+	s.entering.Lock()
+	defer s.entering.Unlock()
+	s.queueing.Lock()
+	batch, size := s.queue, s.queuedBytes
+	s.queue = nil
+	s.queueing.Unlock()
+	for _, next := range batch {
+		s.enter(next)
 	}
-}
-
-// takeQueue frees the room of the batch that is done, and returns the next.
-func (s *store) takeQueue(done []submission) (batch []submission) {
 	s.queueing.Lock()
 	defer s.queueing.Unlock()
-	for _, each := range done {
-		s.queuedBytes -= len(each.encoded) + queuedOverhead
-	}
-	batch, s.queue = s.queue, nil
-	s.working = len(batch) > 0
-	return batch
+	s.queuedBytes -= size
 }
 
 // sweep drops what is too old, once in each step. It is called with mu held.
@@ -165,7 +168,7 @@ func (s *store) sweep(now time.Time) {
 	if current == s.swept {
 		return
 	}
-	s.swept, s.decoded = current, report.Report{}
+	s.swept = current
 	clear(s.destinations)
 	clear(s.routeNames)
 	dropExpired(s.instances, current)

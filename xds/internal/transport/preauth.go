@@ -59,7 +59,7 @@ func (l *preauthListener) Accept() (net.Conn, error) {
 	if l.tls == nil {
 		return c, nil
 	}
-	c.tls = tls.Server(c, l.tls)
+	c.tls = tls.Server(byRecords(c), l.tls)
 	go c.reportFailedHandshake()
 	return c.tls, nil
 }

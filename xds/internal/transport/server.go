@@ -151,7 +151,7 @@ func (s *Server) protect(listener net.Listener) net.Listener {
 	case s.options.Authenticator != nil:
 		return &preauthListener{Listener: listener, tls: config, report: s.reportClient}
 	case config != nil:
-		return tls.NewListener(listener, config)
+		return tls.NewListener(recordListener{listener}, config)
 	}
 	return listener
 }
