@@ -3,9 +3,11 @@ package assemble
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/internal/model/merged"
 )
 
@@ -90,8 +92,8 @@ func (d *sidecarDraft) observability(proxy *catalog.Proxy) *merged.Observability
 }
 
 // appSocket reports whether the sidecar may dial its application on a Unix socket.
-func (d *sidecarDraft) appSocket(owner, path string) bool {
-	err := d.Policy.CheckSocket(path)
+func (d *sidecarDraft) appSocket(owner, name string) bool {
+	err := d.Policy.CheckSocket(name)
 	if err != nil {
 		d.refuse(owner, err.Error())
 	}
@@ -99,15 +101,17 @@ func (d *sidecarDraft) appSocket(owner, path string) bool {
 }
 
 // bindSocket reports whether an upstream may listen on a Unix socket.
-func (d *sidecarDraft) bindSocket(owner, path string) bool {
-	taken := slices.IndexFunc(d.sidecar.Upstreams, func(other merged.Upstream) bool { return other.Socket.Path == path })
-	switch err := d.Policy.CheckSocket(path); {
+func (d *sidecarDraft) bindSocket(owner, name string) bool {
+	taken := slices.IndexFunc(d.sidecar.Upstreams, func(other merged.Upstream) bool { return path.Clean(other.Socket.Path) == path.Clean(name) })
+	switch err := d.Policy.CheckSocket(name); {
 	case err != nil:
 		d.refuse(owner, err.Error())
-	case d.member.proxy != nil && d.member.proxy.AppSocket == path:
-		d.refuse(owner, fmt.Sprintf("socket %s is the application's own", path))
+	case !address.IsSocketName(name) && !d.AllowEnvoyJSON:
+		d.refuse(owner, fmt.Sprintf("Envoy would delete any file at %s, so its name must end in .sock unless muster serve has --allow-envoy-json", name))
+	case d.member.proxy != nil && path.Clean(d.member.proxy.AppSocket) == path.Clean(name):
+		d.refuse(owner, fmt.Sprintf("socket %s is the application's own", name))
 	case taken >= 0:
-		d.refuse(owner, fmt.Sprintf("socket %s is taken by upstream %s", path, d.sidecar.Upstreams[taken].Service))
+		d.refuse(owner, fmt.Sprintf("socket %s is taken by upstream %s", name, d.sidecar.Upstreams[taken].Service))
 	default:
 		return true
 	}

@@ -59,6 +59,7 @@ func TestSocketsPassThePolicy(t *testing.T) {
 	allowed := []string{"/alloc/tmp/db.sock", "alloc/db.sock", "/run/muster/db.sock", "/run/api.sock"}
 	for _, path := range append([]string{
 		"/var/run/docker.sock", "/run//containerd/./containerd.sock", "/tmp/muster-123/admin.sock", "/tmp/muster-envoy-1f.sock", "secrets/api.sock",
+		"/run/systemd/private", "/var/run/dbus/system_bus_socket", "/run/snapd.socket", "/usr/lib/systemd/system/ssh.socket",
 		"/proc/1/root/x.sock", "/tmp/../proc/x", "@envoy", "/a\nb", "/" + strings.Repeat("a", 107),
 	}, allowed...) {
 		want := slices.Contains(allowed, path)
@@ -71,5 +72,26 @@ func TestSocketsPassThePolicy(t *testing.T) {
 		if (len(caller.Upstreams) == 1) != want || strings.Contains(causes, "is taken by upstream a") != want {
 			t.Errorf("two upstreams on %q are %+v, with %q", path, caller.Upstreams, causes)
 		}
+	}
+}
+
+func TestAnUpstreamReplacesOnlyWhatIsNamedAsASocket(t *testing.T) {
+	sockets := []string{"/tmp/redis_5678.sock", "/tmp/socket_service_1", "/run/app/db-socket", "/run/app/socket", "/run/postgresql/.s.PGSQL.5432", "db.uds"}
+	files := []string{"/alloc/data/orders.db", "secrets/token", "/srv/socket.js", "/srv/db.sock/data", "/home/app/.ssh/authorized_keys", "/srv/socks"}
+	for _, path := range slices.Concat(sockets, files) {
+		for _, allowed := range []bool{false, true} {
+			caller, causes := sidecarOf(t, allowed, func(p *catalog.Proxy) {
+				p.Upstreams = []catalog.Upstream{{Service: catalog.ServiceName{Name: "db"}, Socket: catalog.Socket{Path: path}}}
+			})
+			if want := allowed || slices.Contains(sockets, path); (len(caller.Upstreams) == 1) != want || strings.Contains(causes, "would delete") == want {
+				t.Errorf("%s, allowed: %t: the upstreams are %+v, with %q", path, allowed, caller.Upstreams, causes)
+			}
+		}
+	}
+	caller, causes := sidecarOf(t, false, func(p *catalog.Proxy) {
+		p.AppSocket, p.Upstreams = "/run/app.sock", []catalog.Upstream{{Service: catalog.ServiceName{Name: "db"}, Socket: catalog.Socket{Path: "/run//app.sock"}}}
+	})
+	if len(caller.Upstreams) > 0 || !strings.Contains(causes, "the application's own") {
+		t.Errorf("another spelling of the application's socket gives %+v, with %q", caller.Upstreams, causes)
 	}
 }

@@ -99,8 +99,16 @@ const TerminatedSuffix = "~linked"
 
 const http1Suffix = "~http1"
 
-// KeyServerCluster returns the name of the cluster that leads to the keys of one of Consul's JWT providers.
-func KeyServerCluster(provider string) string { return "~jwks~" + escape(provider) }
+// KeyServerCluster returns the name of the cluster that leads to the keys of one of Consul's JWT providers. The name changes with the
+// server and its authorities, so that an Envoy which rejects the new cluster, or does not have it yet, takes no keys from the old one.
+func KeyServerCluster(provider string, s mesh.KeyServer) string {
+	return "~jwks~" + escape(provider) + "~" + hashOf(fmt.Sprintf("%q %t %q %q %q", s.Address, s.TLS, s.CA, s.CAFile, s.CAVariable))
+}
+
+// ProviderVersion returns a text that changes with a JWT provider, which may be nil.
+func ProviderVersion(name string, p *mesh.JWTProvider) string {
+	return name + "~" + hashOf(fmt.Sprintf("%+v", p))
+}
 
 // IsBackend reports whether the target is a pool that another tool's tags define.
 func (t Target) IsBackend() bool { return t.Backend != routing.Name{} }

@@ -95,7 +95,7 @@ func (r Inbound) policies(c translate.Catalog) map[string]*rbacv3.Policy {
 				break
 			}
 			source := inConsul(intention.Source, c)
-			allow("from "+intention.Source, r.requests(intention, intentions.Default), anyPrincipal(source))
+			allow("from "+intention.Source, r.requests(intention, intentions), anyPrincipal(source))
 			named = append(named, source...)
 		}
 	}
@@ -103,7 +103,7 @@ func (r Inbound) policies(c translate.Catalog) map[string]*rbacv3.Policy {
 	if domain := c.Authorities().Consul.Domain; domain != "" {
 		named = append(named, allPrincipals(peerUnder("spiffe://"+domain+"/"), not(peerUnder("spiffe://"+domain+"/ns/default/"))))
 	}
-	allow("others", r.requests(rest, intentions.Default), not(anyPrincipal(named)))
+	allow("others", r.requests(rest, intentions), not(anyPrincipal(named)))
 	return policies
 }
 

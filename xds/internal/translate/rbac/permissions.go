@@ -20,31 +20,31 @@ import (
 
 // This file turns the HTTP permissions of intentions into RBAC, in a form that no other spelling of a request gets around.
 
-// requests returns the requests that an intention allows. Permissions and tokens allow nothing where there is no HTTP.
-func (r Inbound) requests(intention mesh.Intention, otherwise mesh.Policy) []*rbacv3.Permission {
+// requests returns the requests that one of all a destination's intentions allows. Permissions and tokens allow nothing where there is no HTTP.
+func (r Inbound) requests(intention mesh.Intention, all translate.Intentions) []*rbacv3.Permission {
 	switch {
 	case len(intention.Permissions)+len(intention.Tokens) > 0 && !r.HTTP:
 		return nil
 	case len(intention.Permissions) == 0 && intention.Allows:
-		return []*rbacv3.Permission{hasToken(intention.Tokens)}
+		return []*rbacv3.Permission{hasToken(intention.Tokens, all.Providers)}
 	case len(intention.Permissions) == 0:
 		return nil
 	case len(intention.Tokens) == 0:
-		return permitted(intention, otherwise)
+		return permitted(intention, all)
 	}
-	return lists.Map(permitted(intention, otherwise), func(p *rbacv3.Permission) *rbacv3.Permission {
-		return allPermissions([]*rbacv3.Permission{p, hasToken(intention.Tokens)})
+	return lists.Map(permitted(intention, all), func(p *rbacv3.Permission) *rbacv3.Permission {
+		return allPermissions([]*rbacv3.Permission{p, hasToken(intention.Tokens, all.Providers)})
 	})
 }
 
 // permitted returns the requests that an intention's permissions allow.
-func permitted(intention mesh.Intention, otherwise mesh.Policy) (allowed []*rbacv3.Permission) {
+func permitted(intention mesh.Intention, all translate.Intentions) (allowed []*rbacv3.Permission) {
 	var undenied []*rbacv3.Permission
 	for _, m := range permissionMatches(intention) {
 		if m.allows {
 			conditions := []*rbacv3.Permission{RequestMeets(m.when)}
 			if len(m.tokens) > 0 {
-				conditions = append(conditions, hasToken(m.tokens))
+				conditions = append(conditions, hasToken(m.tokens, all.Providers))
 			}
 			allowed = append(allowed, allPermissions(slices.Concat(conditions, undenied)))
 		}
@@ -53,7 +53,7 @@ func permitted(intention mesh.Intention, otherwise mesh.Policy) (allowed []*rbac
 			undenied = append(undenied, &rbacv3.Permission{Rule: &rbacv3.Permission_NotRule{NotRule: RequestMeets(m.possibly())}})
 		}
 	}
-	if otherwise == mesh.Allow {
+	if all.Default == mesh.Allow {
 		allowed = append(allowed, allPermissions(undenied))
 	}
 	return allowed

@@ -33,7 +33,8 @@ import (
 const (
 	// TokensName is the name of the JWT filter of an inbound listener, under which its configuration comes by ECDS.
 	TokensName = "callers:tokens"
-	// payloads is the namespace of dynamic metadata in which that filter keeps them, each under its provider's name.
+	// payloads is the namespace of dynamic metadata in which that filter keeps them, each under its provider's name. The token's header
+	// is there too, under the provider's version.
 	payloads = "envoy.filters.http.jwt_authn"
 
 	keyServerTimeout = 5 * time.Second
@@ -42,14 +43,22 @@ const (
 )
 
 // hasToken returns the permission for the requests that meet any of some rules. With no rules, that is all of them.
-func hasToken(rules []mesh.TokenRule) *rbacv3.Permission {
+//
+// An Envoy that lacks a provider's file rejects the JWT filter, and keeps one with earlier keys and audiences. So where some provider has
+// a file, a token counts only if its provider's present version has verified it. Elsewhere that would only cost the requests that
+// come between the updates of the two filters.
+func hasToken(rules []mesh.TokenRule, providers map[string]*mesh.JWTProvider) *rbacv3.Permission {
 	if len(rules) == 0 {
 		return anyRequest
 	}
 	either := &rbacv3.Permission_Set{}
+	mayBeStale := slices.ContainsFunc(slices.Collect(maps.Values(providers)), func(p *mesh.JWTProvider) bool { return p != nil && p.KeysFile != "" })
 	for _, rule := range rules {
 		present := &matcherv3.ValueMatcher{MatchPattern: &matcherv3.ValueMatcher_PresentMatch{PresentMatch: true}}
 		all := []*rbacv3.Permission{payloadHas([]string{rule.Provider, "iss"}, present)}
+		if mayBeStale {
+			all = append(all, payloadHas([]string{translate.ProviderVersion(rule.Provider, providers[rule.Provider]), "alg"}, present))
+		}
 		for _, claim := range rule.Claims {
 			equal := &matcherv3.ValueMatcher{MatchPattern: &matcherv3.ValueMatcher_StringMatch{StringMatch: envoyconf.Exactly(claim.Value)}}
 			all = append(all, payloadHas(slices.Concat([]string{rule.Provider}, claim.Path), equal))
@@ -109,7 +118,7 @@ func (t Tokens) Encode(c translate.Catalog) (*resource.Resource, error) {
 
 func providerConfig(name string, p *mesh.JWTProvider) *jwtv3.JwtProvider {
 	config := &jwtv3.JwtProvider{
-		Issuer: p.Issuer, Audiences: p.Audiences, PayloadInMetadata: name, ClockSkewSeconds: p.ClockSkewSeconds,
+		Issuer: p.Issuer, Audiences: p.Audiences, PayloadInMetadata: name, HeaderInMetadata: translate.ProviderVersion(name, p), ClockSkewSeconds: p.ClockSkewSeconds,
 		FromParams: p.Parameters, FromCookies: p.Cookies, Forward: p.Forward, ForwardPayloadHeader: p.PayloadHeader, PadForwardPayloadHeader: p.PadPayload,
 		FromHeaders: lists.Map(p.Headers, func(h mesh.TokenHeader) *jwtv3.JwtHeader {
 			return &jwtv3.JwtHeader{Name: h.Name, ValuePrefix: h.Prefix}
@@ -168,7 +177,7 @@ type keyServer struct {
 	mesh.KeyServer
 }
 
-func (s keyServer) name() string { return translate.KeyServerCluster(s.provider) }
+func (s keyServer) name() string { return translate.KeyServerCluster(s.provider, s.KeyServer) }
 
 // Encode builds the cluster.
 func (s keyServer) Encode(translate.Catalog) (*resource.Resource, error) {
