@@ -9,6 +9,8 @@ import (
 	"encoding/json"
 	"maps"
 	"net/http"
+	"os"
+	"strconv"
 	"testing"
 	"time"
 
@@ -75,6 +77,11 @@ func TestParityTokens(t *testing.T) {
 	ofPartner := func(port int, header, value string) rig.Request {
 		return rig.Request{To: rig.Local(port), Path: "/items", Header: http.Header{header: {value + partner.token(t, nil)}}}
 	}
+	filed, public, misnamed := meshIssuer{"filed", staff.key}, meshIssuer{"public", partner.key}, meshIssuer{"misnamed", partner.key}
+	justExpired := func(w *parity.World) string {
+		response, _ := withBearer(9001, "/keys", filed.token(w.T, map[string]any{"exp": time.Now().Add(-10 * time.Second).Unix()})).Try() // With no answer, the status is 0.
+		return strconv.Itoa(response.Status)
+	}
 	onGateway := func(outcome string) *parity.Difference {
 		return &parity.Difference{Muster: outcome, Documented: "A terminating gateway verifies tokens as a sidecar does"}
 	}
@@ -84,6 +91,11 @@ func TestParityTokens(t *testing.T) {
 		Setup: func(t *testing.T, w *parity.World) {
 			t.Helper()
 			partner.serveKeys(t, "127.0.0.1:8443", w.Certificates)
+			// The certificate does not have this address.
+			partner.serveKeys(t, "127.0.0.2:8443", w.Certificates)
+			rig.Check(t, os.WriteFile(parity.Folder+"/keys.json", staff.keySet(t), 0o644))
+			// Only the case's own mount namespace sees this.
+			rig.Command{Path: "mount", Args: []string{"--bind", w.Certificates.CAFile, "/etc/ssl/certs/ca-certificates.crt"}}.Output(t)
 		},
 		Services: `
 - Name: web
@@ -103,12 +115,16 @@ func TestParityTokens(t *testing.T) {
   Locations: [{Header: {Name: X-Token, ValuePrefix: "Token "}}, {Cookie: {Name: session}}]
   JSONWebKeySet:
     Remote: {URI: "https://127.0.0.1:8443/keys", RequestTimeoutMs: 5000, JWKSCluster: {TLSCertificates: {TrustedCA: {InlineString: "${CA}"}}}}
+- {Kind: jwt-provider, Name: filed, Issuer: filed, ClockSkewSeconds: 1, JSONWebKeySet: {Local: {Filename: /run/parity/keys.json}}}
+- {Kind: jwt-provider, Name: public, Issuer: public, JSONWebKeySet: {Remote: {URI: "https://127.0.0.1:8443/keys", RequestTimeoutMs: 5000}}}
+- {Kind: jwt-provider, Name: misnamed, Issuer: misnamed, JSONWebKeySet: {Remote: {URI: "https://127.0.0.2:8443/keys", RequestTimeoutMs: 5000}}}
 - Kind: service-intentions
   Name: api
   Sources:
     - Name: web
       Permissions:
         - {Action: allow, HTTP: {PathPrefix: /open}}
+        - {Action: allow, HTTP: {PathPrefix: /keys}, JWT: {Providers: [{Name: filed}, {Name: public}, {Name: misnamed}]}}
         - {Action: allow, HTTP: {PathPrefix: /admin}, JWT: {Providers: [{Name: staff, VerifyClaims: [{Path: [realm, role], Value: admin}]}]}}
         - {Action: deny, HTTP: {PathPrefix: /closed}, JWT: {Providers: [{Name: partner}]}}
         - {Action: allow, HTTP: {PathPrefix: /}, JWT: {Providers: [{Name: staff}, {Name: partner}]}}
@@ -134,12 +150,20 @@ func TestParityTokens(t *testing.T) {
 			{Name: "fetched keys, and a header", Request: ofPartner(9001, "X-Token", "Token "), Saw: []string{"X-Token"}, Want: "200 api /items"},
 			{Name: "fetched keys, and a cookie", Request: ofPartner(9001, "Cookie", "session="), Want: "200 api /items"},
 			{Name: "a place that the provider does not name", Request: ofPartner(9001, "Authorization", "Bearer "), Want: "403"},
+			{Name: "keys in a file", Request: withBearer(9001, "/keys", filed.token(t, nil)), Want: "200 api /keys"},
+			{Name: "a key server that the system trusts", Request: withBearer(9001, "/keys", public.token(t, nil)), Want: "200 api /keys"},
+			{
+				Name: "a key server with another's certificate", Request: withBearer(9001, "/keys", misnamed.token(t, nil)), Want: "200 api /keys",
+				Differs: &parity.Difference{Muster: "403", Documented: "A key server's certificate is always verified, with its name"},
+			},
+			{Name: "the clock's skew", Observe: justExpired, Want: "200", Differs: &parity.Difference{Muster: "403", Documented: "allow 60 s whatever the entry says"}},
 			{Name: "the whole intention's JWT", Request: withBearer(9002, "/", valid), Want: "200 orders /"},
 			{Name: "without that JWT", Request: local(9002), Want: "403"},
 			{Name: "a provider that it does not name", Request: ofPartner(9002, "X-Token", "Token "), Want: "403"},
 			{Name: "a terminating gateway, and no token", Request: local(9003), Want: "503", Differs: onGateway("403")},
 			{Name: "a terminating gateway, and the token", Request: ofPartner(9003, "X-Token", "Token "), Want: "503", Differs: onGateway("200 ledger /items")},
 		},
+		Notes: []string{"certificate is always verified", "ClockSkewSeconds", "a terminating gateway verifies tokens"},
 	})
 }
 

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"net/http"
 	"strconv"
 	"strings"
 	"testing"
@@ -122,7 +123,11 @@ func TestParityMeshDestinationsOnly(t *testing.T) {
 		},
 		Entries: `
 - {Kind: mesh, TransparentProxy: {MeshDestinationsOnly: true}}
-- {Kind: proxy-defaults, Name: global, Mode: transparent, TransparentProxy: {OutboundListenerPort: 15006}}
+- Kind: proxy-defaults
+  Name: global
+  Mode: transparent
+  TransparentProxy: {OutboundListenerPort: 15006}
+  AccessLogs: {Enabled: true, TextFormat: "logged %RESPONSE_FLAGS% %DOWNSTREAM_LOCAL_ADDRESS%\n"}
 - {Kind: service-defaults, Name: api, Mode: direct, Protocol: http}
 - {Kind: service-defaults, Name: secret}
 - {Kind: service-defaults, Name: billing}
@@ -151,6 +156,11 @@ func TestParityMeshDestinationsOnly(t *testing.T) {
 			{Name: "a router", Request: redirected("240.0.0.1:80", "", "/old"), Want: "200 api /new"},
 			{Name: "an upstream's own protocol skips its router", Request: redirected("240.0.0.4:80", "", "/as-sent"), Want: "200 api /as-sent"},
 			{Name: "an address outside the mesh", Request: redirected("10.77.0.99:7000", "", "/"), Want: "refused"},
+			{Name: "the listener's own log of that", Want: "true", Observe: func(w *parity.World) string {
+				envoy := w.Envoy(transparentWeb.ID)
+				rig.Request{To: envoy.AdminAddr, Method: http.MethodPost, Path: "/reopen_logs"}.Expect(w.T, http.StatusOK)
+				return strconv.FormatBool(strings.Contains(envoy.Output(), "logged NR 10.77.0.99:7000"))
+			}},
 			{Name: "the outbound listener itself", Request: redirected("127.0.0.1:15006", "", "/"), Want: "refused"},
 			{Name: "a plain caller of a strict sidecar", Request: rig.Request{To: "10.77.1.2:8000"}, Want: "refused"},
 		},

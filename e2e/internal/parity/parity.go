@@ -50,6 +50,8 @@ type Case struct {
 	Probes  []Probe
 	// Problems are texts, each of which the cause of one of Muster's problems must contain.
 	Problems []string
+	// Notes are texts that muster check must print.
+	Notes []string
 }
 
 // Proxy is a registration that gets an Envoy.
@@ -69,6 +71,7 @@ type Proxy struct {
 	// Flags are added to muster run.
 	Flags []string
 	// ReadsCatalog gives muster run the address of Consul, without which it applies no bootstrap keys.
+	// Only with it does Consul's bootstrap keep its tags for statistics.
 	ReadsCatalog bool
 }
 
@@ -127,6 +130,9 @@ func (w *World) compare(t *testing.T) {
 			w.startProxies(t, m, agents, servers)
 			w.awaitOutcomes(t, m, want, nil)
 			w.awaitProblems(t, servers)
+			if m == allMuster {
+				w.expectNotes(t)
+			}
 		})
 	}
 	if *record && *only == "" && !t.Failed() {
@@ -142,4 +148,5 @@ func (w *World) replay(t *testing.T) {
 	w.startProxies(t, allMuster, nil, servers)
 	w.awaitOutcomes(t, allMuster, recorded.Outcomes, consul.lacksAnswers)
 	w.awaitProblems(t, servers)
+	w.expectNotes(t)
 }

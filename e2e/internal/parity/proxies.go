@@ -2,6 +2,7 @@ package parity
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -51,6 +52,19 @@ func (w *World) awaitProblems(t *testing.T, servers map[datacenter]*rig.Server) 
 			}
 			return nil
 		})
+	}
+}
+
+func (w *World) expectNotes(t *testing.T) {
+	t.Helper()
+	if len(w.c.Notes) == 0 {
+		return
+	}
+	result := rig.Muster(append([]string{"check", "--consul", w.consulAddrs[primary]}, w.c.Flags...)...).With(w.token()...).Run(t)
+	for _, note := range w.c.Notes {
+		if !strings.Contains(strings.Join(strings.Fields(result.Stdout), " "), note) {
+			t.Errorf("muster check lacks %q: %+v", note, result)
+		}
 	}
 }
 
@@ -114,9 +128,15 @@ func (w *World) consulEnvoy(t *testing.T, proxy Proxy, consul agent, xdsAddr, ad
 	if proxy.Gateway != "" {
 		args = append(args, "-gateway", proxy.Gateway)
 	}
-	bootstrap := rig.Command{Path: rig.Program("consul"), Args: args}.With(w.token()...).Output(t)
+	bootstrap := rig.Decode[object](t, rig.Command{Path: rig.Program("consul"), Args: args}.With(w.token()...).Output(t))
+	if !proxy.ReadsCatalog {
+		// Consul's tags cost Envoy some 60 ms of CPU for each cluster. On a busy machine its 15 s for a first fetch would pass before it asked.
+		delete(bootstrap, "stats_config")
+	}
+	text, err := json.Marshal(bootstrap)
+	rig.Check(t, err)
 	path := Folder + "/bootstrap-" + strconv.Itoa(rig.Port(adminAddr)) + ".json"
-	rig.Check(t, os.WriteFile(path, []byte(bootstrap), 0o644))
+	rig.Check(t, os.WriteFile(path, text, 0o644))
 	return rig.Command{Path: rig.Program("envoy"), Args: []string{
 		"-c", path, "-l", "error", "--concurrency", "1", "--disable-hot-restart", "--drain-time-s", "1", "--drain-strategy", "immediate",
 	}}

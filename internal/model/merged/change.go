@@ -60,6 +60,7 @@ type Catalog struct {
 	nodes         NodeLister
 	registrations RegistrationLister
 	overrides     override.State
+	traffic       *mesh.Traffic
 }
 
 // Apply takes in one change.
@@ -74,6 +75,9 @@ func (c *Catalog) Apply(change Change) {
 	}
 	if change.contents.Overrides != nil {
 		c.overrides = *change.contents.Overrides
+	}
+	if change.contents.Mesh != nil {
+		c.traffic = change.contents.Mesh.Traffic
 	}
 	for name, service := range change.contents.Services {
 		if service == nil || service.Departed || service.Alias {
@@ -104,6 +108,13 @@ func (c *Catalog) Registrations(source string) []*catalog.Service {
 		return nil
 	}
 	return list(source)
+}
+
+// HasJWTProviders reports whether Consul has a usable jwt-provider entry.
+func (c *Catalog) HasJWTProviders() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.traffic != nil && len(c.traffic.JWTProviders) > 0
 }
 
 // Overrides returns those that are in force, and what waits behind a freeze.

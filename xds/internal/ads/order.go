@@ -133,7 +133,15 @@ func (s *session) pushSecretsAndExtensions(latest *cache.View) {
 	for _, kind := range []resource.Type{resource.Secret, resource.Extension} {
 		if sub := &s.subs[kind]; sub.dirty || sub.requested && s.secretsView != latest {
 			changes, _ := sub.compare(s.authorization.permitted(latest, kind), nil)
-			s.respond(sub, slices.DeleteFunc(changes, func(c change) bool { return c.resource == nil || sub.kept[c.entry.name] }))
+			changes = slices.DeleteFunc(changes, func(c change) bool { return c.resource == nil || sub.kept[c.entry.name] })
+			// A filter that may be rejected goes alone. Envoy accepts one that it has just rejected without using it, so a
+			// response that it shared could not be taken apart to learn which is at fault.
+			for _, c := range changes {
+				if c.resource.ReadsFiles {
+					s.respond(sub, []change{c})
+				}
+			}
+			s.respond(sub, slices.DeleteFunc(changes, func(c change) bool { return c.resource.ReadsFiles }))
 		}
 	}
 	s.secretsView = latest

@@ -94,6 +94,8 @@ type Needs struct {
 	// BindsOnce is set on a listener that needs a port of which nobody has said that it is the
 	// proxy's. An Envoy that finds the port in use is not sent the listener again.
 	BindsOnce bool
+	// ReadsFiles is set on a filter's configuration that Envoy rejects if its host lacks a file.
+	ReadsFiles bool
 }
 
 // Encode validates and encodes a message.

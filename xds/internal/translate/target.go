@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 )
 

@@ -60,8 +60,9 @@ func (l Listener) Encode(translate.Catalog) (*resource.Resource, error) {
 	if err := proto.Unmarshal(l.Planned.Body, listener); err != nil {
 		return nil, err
 	}
-	if !l.Settings.AccessLogs.NoListenerLogs {
+	if l.Settings.Logged && !l.Settings.AccessLogs.NoListenerLogs {
 		listener.AccessLog = append(listener.AccessLog, accessLogs(l.Settings, unmatchedConnections)...)
+		unmatchClosed(listener)
 	}
 	var err error
 	prefixes := l.StatPrefixes.asMap()
@@ -74,6 +75,16 @@ func (l Listener) Encode(translate.Catalog) (*resource.Resource, error) {
 		return nil, err
 	}
 	return resource.Encode(l.Planned.Name, listener, l.Planned.Needs)
+}
+
+// unmatchClosed renames the chain that closes connections, so that a listener's matcher finds none for them. Envoy closes them all
+// the same, and only then flags them for the listener's log. The chain stays, as a listener must have one.
+func unmatchClosed(listener *listenerv3.Listener) {
+	for _, chain := range listener.GetFilterChains() {
+		if chain.GetName() == filterchain.Closed && listener.GetDefaultFilterChain() == nil {
+			chain.Name += "~unused"
+		}
+	}
 }
 
 // edit applies the settings to a filter, if it is one that forwards.

@@ -52,11 +52,10 @@ func hasToken(rules []mesh.TokenRule, providers map[string]*mesh.JWTProvider) *r
 		return anyRequest
 	}
 	either := &rbacv3.Permission_Set{}
-	mayBeStale := slices.ContainsFunc(slices.Collect(maps.Values(providers)), func(p *mesh.JWTProvider) bool { return p != nil && p.KeysFile != "" })
 	for _, rule := range rules {
 		present := &matcherv3.ValueMatcher{MatchPattern: &matcherv3.ValueMatcher_PresentMatch{PresentMatch: true}}
 		all := []*rbacv3.Permission{payloadHas([]string{rule.Provider, "iss"}, present)}
-		if mayBeStale {
+		if readsFiles(providers) {
 			all = append(all, payloadHas([]string{translate.ProviderVersion(rule.Provider, providers[rule.Provider]), "alg"}, present))
 		}
 		for _, claim := range rule.Claims {
@@ -66,6 +65,10 @@ func hasToken(rules []mesh.TokenRule, providers map[string]*mesh.JWTProvider) *r
 		either.Rules = append(either.Rules, allPermissions(all))
 	}
 	return &rbacv3.Permission{Rule: &rbacv3.Permission_OrRules{OrRules: either}}
+}
+
+func readsFiles(providers map[string]*mesh.JWTProvider) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(providers)), func(p *mesh.JWTProvider) bool { return p != nil && p.KeysFile != "" })
 }
 
 func payloadHas(path []string, value *matcherv3.ValueMatcher) *rbacv3.Permission {
@@ -113,7 +116,11 @@ func (t Tokens) Encode(c translate.Catalog) (*resource.Resource, error) {
 			RequirementType: &jwtv3.RequirementRule_Requires{Requires: requirement},
 		})
 	}
-	return translate.EncodeFilter(Scoped(TokensName, t.Scope), config)
+	filter, err := translate.EncodeFilter(Scoped(TokensName, t.Scope), config)
+	if err == nil {
+		filter.ReadsFiles = readsFiles(providers)
+	}
+	return filter, err
 }
 
 func providerConfig(name string, p *mesh.JWTProvider) *jwtv3.JwtProvider {
