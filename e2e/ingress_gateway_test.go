@@ -16,6 +16,7 @@ import (
 
 	"github.com/muster/muster/e2e/internal/rig"
 	"github.com/muster/muster/internal/lists"
+	"github.com/muster/muster/internal/model/traffic"
 )
 
 // apiGatewaySite is two API gateways, edge and other, before one service. Its entries are those of a later Consul than any
@@ -159,6 +160,8 @@ func TestAnAPIGatewayOfALaterConsul(t *testing.T) {
 		}
 	})
 
+	t.Run("reports", func(t *testing.T) { awaitFlow(t, s.server, traffic.Caller{Kind: "api-gateway", Name: "edge"}, "web") })
+
 	t.Run("a gateway gets only its own", func(t *testing.T) {
 		if dump := s.other.Admin(t, "/config_dump"); strings.Contains(dump, "inline-certificate") || strings.Contains(dump, s.files.KeyFile) {
 			t.Errorf("the other gateway has a certificate: %s", dump)
@@ -292,6 +295,7 @@ func TestALeafWithHostsFromAServerWithTheOperatorsCertificate(t *testing.T) {
 	app := rig.StartTLSBackend(t, "web-1", leafOf(t, consul, "web"))
 	consul.Register(t, api.AgentServiceRegistration{Name: "web", Address: app.IP, Port: app.Port, Connect: &api.AgentServiceConnect{Native: true}})
 	rig.Request{To: rig.Local(port), Host: "web.ingress.dc1.consul", TLS: trustingConnect(t, consul)}.AwaitStatus(t, http.StatusOK)
+	awaitFlow(t, server, traffic.Caller{Kind: "ingress-gateway", Name: "edge"}, "web")
 	server.AwaitNoProblems(t)
 }
 

@@ -78,16 +78,11 @@ func TestMeshGatewaysInNomadJobs(t *testing.T) {
 		injectAndRun(t, nomad, hcl, "--nomad-driver", "raw_exec", "--envoy", rig.Program("envoy"), "--drain-time", "0s", "--xds-addr", socket)
 	}
 
-	roots, _, err := consul.API.Agent().ConnectCARoots(nil)
-	rig.Check(t, err)
-	call := dropInSidecar{}.dial(t, web)
-	call.TLS.ServerName = "web.default.dc1.internal." + roots.TrustDomain
 	for _, name := range jobs {
 		allocation := nomad.AwaitAllocation(t, name, rig.Running)
-		wan := lists.Find(allocation.AllocatedResources.Shared.Ports, func(port nomadapi.PortMapping) bool { return port.Label == "wan" })
-		call.To = rig.Address(allocation.NetworkStatus.Address, wan.Value)
-		if got := call.AwaitStatus(t, http.StatusOK).Backend(); got != "web-1" || len(allocation.TaskStates) != 1 {
-			t.Errorf("through %s, %q answered, and its tasks are %v", name, got, allocation.TaskStates)
+		callThroughAllocation(t, consul, web, allocation)
+		if len(allocation.TaskStates) != 1 {
+			t.Errorf("the tasks of %s are %v", name, allocation.TaskStates)
 		}
 	}
 	proxies := server.AwaitSynced(t, len(jobs))
@@ -121,5 +116,46 @@ func TestAGatewayOfConsulHasTheImageOfGateways(t *testing.T) {
 		"--meta", "connect.gateway_image="+want.Image).Output(t)
 	if got := rig.Decode[launch](t, unread); got != want {
 		t.Errorf("with no source, the settings are %+v", got)
+	}
+}
+
+func TestInjectedMeshGatewaysUnderDocker(t *testing.T) {
+	t.Parallel()
+	docker := rig.SharedDocker(t)
+	rig.NeedBridge(t)
+	docker.MusterImage(t, "muster:local")
+	consul, xds := rig.StartConsul(t, rig.ConsulOptions{}), rig.Address(docker.HostIP, rig.FreePort(t))
+	web := leafOf(t, consul, "web")
+	app := rig.StartTLSBackendAt(t, "web-1", "0.0.0.0", rig.FreePort(t), web)
+	consul.Register(t, api.AgentServiceRegistration{Name: "web", Address: rig.BridgeHostIP, Port: app.Port, Connect: &api.AgentServiceConnect{Native: true}})
+	s := &containerSite{docker: docker, server: rig.Serve(t, "--consul", consul.Addr, "--xds-addr", xds, "--insecure", "--allow-loopback")}
+	s.nomad = rig.StartNomad(t, rig.NomadOptions{Docker: docker, ConsulAddr: asFitForNomad(t, consul), ConsulGRPCAddr: xds})
+	image := docker.DistrolessEnvoyImage(t, "gateways.test/envoy:distroless-v1.40.0")
+	applyMeta(t, s.nomad, "connect.gateway_image=gateways.test/envoy:distroless-v${NOMAD_envoy_version}", "connect.proxy_concurrency=2")
+
+	jobs := map[string]string{"kind": `kind = "mesh-gateway"`}
+	if rig.ConsulAtLeast(t, 1, 16) {
+		jobs["block"] = fmt.Sprintf(meshGatewayBlock, "")
+	}
+	for name, declaration := range jobs {
+		injectAndRun(t, s.nomad, fmt.Sprintf(meshGatewayJob, name, declaration), "--drain-time", "0s", "--xds-addr", xds)
+		callThroughAllocation(t, consul, web, s.nomad.AwaitAllocation(t, name, rig.Running))
+		s.expectEnvoy(t, name, "muster-gateway-"+name, image, 2)
+		s.expectCleanRuns(t, name)
+	}
+	s.server.AwaitNoProblems(t)
+}
+
+// callThroughAllocation expects the service web to answer through the mesh gateway of an allocation.
+func callThroughAllocation(t *testing.T, consul *rig.Consul, leaf *rig.Certificates, allocation *nomadapi.Allocation) {
+	t.Helper()
+	roots, _, err := consul.API.Agent().ConnectCARoots(nil)
+	rig.Check(t, err)
+	call := dropInSidecar{}.dial(t, leaf)
+	call.TLS.ServerName = "web.default.dc1.internal." + roots.TrustDomain
+	wan := lists.Find(allocation.AllocatedResources.Shared.Ports, func(port nomadapi.PortMapping) bool { return port.Label == "wan" })
+	call.To = rig.Address(allocation.NetworkStatus.Address, wan.Value)
+	if got := call.AwaitStatus(t, http.StatusOK).Backend(); got != "web-1" {
+		t.Errorf("through %s, %q answered", allocation.JobID, got)
 	}
 }

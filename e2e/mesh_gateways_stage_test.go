@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -54,21 +55,33 @@ func makeTwoNetworks(t *testing.T) {
 	}
 }
 
-// datacenter is a Consul with its own Muster, which proxies in any network namespace reach by a Unix socket.
+// datacenter is a Consul with ACLs and its own Muster, which proxies in any network namespace reach by a Unix socket.
 type datacenter struct {
 	*rig.Consul
 	server *rig.Server
 	socket string
+	// tokenFiles are by the name of a service or a gateway, and Muster's is under "muster".
+	tokenFiles map[string]string
 }
 
-func startDatacenter(t *testing.T, options rig.ConsulOptions) *datacenter {
+func newDatacenter(t *testing.T, options rig.ConsulOptions) *datacenter {
 	t.Helper()
-	d := &datacenter{Consul: rig.StartConsul(t, options), socket: "unix://" + filepath.Join("/run", "xds-"+options.Datacenter)}
-	if options.Primary != nil {
-		d.AwaitFederated(t, options.Primary)
+	options.ACL = true
+	return &datacenter{
+		Consul: rig.StartConsul(t, options), socket: "unix://" + filepath.Join("/run", "xds-"+options.Datacenter), tokenFiles: map[string]string{},
 	}
-	d.server = rig.Serve(t, "--consul", d.Addr, "--xds-addr", d.socket)
-	return d
+}
+
+// addToken makes a token with one of the manual's policies, in which it replaces a name by the token's own.
+func (d *datacenter) addToken(t *testing.T, name, policy, example string) {
+	t.Helper()
+	rules := strings.ReplaceAll(documentedPolicy(t, policy), strconv.Quote(example), strconv.Quote(name))
+	d.tokenFiles[name] = rig.WriteFile(t, "token", d.NewToken(t, name, rules).SecretID)
+}
+
+func (d *datacenter) serve(t *testing.T) {
+	t.Helper()
+	d.server = rig.Serve(t, "--consul", d.Addr, "--consul-token-file", d.tokenFiles["muster"], "--auth", "consul", "--xds-addr", d.socket)
 }
 
 func (d *datacenter) writeEntry(t *testing.T, entry string) {
@@ -77,15 +90,18 @@ func (d *datacenter) writeEntry(t *testing.T, entry string) {
 	rig.Check(t, err)
 }
 
-// runProxy starts muster run on a host.
-func (d *datacenter) runProxy(t *testing.T, host networkHost, id string, flags ...string) *rig.Envoy {
+// runProxy starts muster run on a host, with the token of a name.
+func (d *datacenter) runProxy(t *testing.T, host networkHost, name, id string, flags ...string) *rig.Envoy {
 	t.Helper()
 	admin := rig.Address(host.lanIP, rig.FreePort(t))
 	return rig.Command{Path: "ip", Args: slices.Concat([]string{
 		"netns", "exec", host.name, rig.Program("muster"), "run", "--envoy", rig.Program("envoy"), "--envoy-admin-addr", admin,
-		"--xds-addr", d.socket, "--proxy-id", id,
+		"--xds-addr", d.socket, "--proxy-id", id, "--token-file", d.tokenFiles[name],
 	}, flags)}.StartEnvoyAt(t, admin)
 }
+
+// unresolvedInstance is the one whose address for other datacenters is a name that does not resolve.
+const unresolvedInstance = "far-v1"
 
 // meshInstance is a backend with its sidecar.
 type meshInstance struct {
@@ -100,10 +116,13 @@ func (d *datacenter) startInstance(t *testing.T, host networkHost, service, id s
 	proxy.LocalServiceAddress = backend.IP
 	registration := withSidecar(service, backend, rig.FreePort(t), proxy, tags...)
 	registration.Connect.SidecarService.Address = host.lanIP
+	if id == unresolvedInstance {
+		registration.Connect.SidecarService.TaggedAddresses = map[string]api.ServiceAddress{"wan": {Address: "api.dc2.invalid", Port: 1}}
+	}
 	// A later Consul adds this check by itself.
 	registration.Connect.SidecarService.Checks = api.AgentServiceChecks{{AliasService: id, Name: "alias"}}
 	d.Register(t, registration)
-	return meshInstance{backend, d.runProxy(t, host, id+"-sidecar-proxy", "--drain-time", "0s")}
+	return meshInstance{backend, d.runProxy(t, host, service, id+"-sidecar-proxy", "--drain-time", "0s")}
 }
 
 // startGateway registers a mesh gateway that has another port on the WAN, and starts it. Its check fails until passCheck.
@@ -115,7 +134,7 @@ func (d *datacenter) startGateway(t *testing.T, host networkHost, name, id strin
 		Proxy:           &api.AgentServiceConnectProxyConfig{Config: map[string]any{"envoy_gateway_bind_tagged_addresses": true}},
 		Check:           &api.AgentServiceCheck{TTL: "1h", Status: api.HealthCritical},
 	})
-	gateway := d.runProxy(t, host, id)
+	gateway := d.runProxy(t, host, name, id)
 	// Its callers may still be connected at the end of the test. With this signal the next one ends the drain for them.
 	t.Cleanup(gateway.Interrupt)
 	gateway.AwaitReady(t)

@@ -66,14 +66,26 @@ func startTwoDatacenters(t *testing.T) *twoDatacenters {
 	t.Helper()
 	makeTwoNetworks(t)
 	s := &twoDatacenters{callers: []crossingCaller{{api.MeshGatewayModeLocal, innerHost}, {api.MeshGatewayModeRemote, borderHost}}}
-	s.near = startDatacenter(t, rig.ConsulOptions{Datacenter: "dc1", WAN: true})
+	s.near = newDatacenter(t, rig.ConsulOptions{Datacenter: "dc1", WAN: true})
+	s.near.addToken(t, "muster", "Consul, for Muster", "muster")
+	for _, name := range []string{"api", "web-local", "web-remote"} {
+		s.near.addToken(t, name, "Consul, for a sidecar", "web")
+		intend(t, s.near.Consul, name, "api", "allow")
+	}
+	for _, name := range []string{"crossing", "way-in", "way-in-2"} {
+		s.near.addToken(t, name, "Consul, for a mesh gateway", "mesh-gateway")
+	}
 	s.near.writeEntry(t, `{"Kind": "proxy-defaults", "Name": "global", "Config": {"protocol": "http"}}`)
 	s.near.writeEntry(t, `{"Kind": "service-resolver", "Name": "api", "DefaultSubset": "v1",
 		"Subsets": {"v1": {"Filter": "v1 in Service.Tags"}, "v2": {"Filter": "v2 in Service.Tags"}}}`)
 	for _, name := range []string{"api-next", "api-tcp", "api-direct"} {
 		s.near.writeEntry(t, `{"Kind": "service-resolver", "Name": "`+name+`", "Redirect": {"Service": "api", "ServiceSubset": "v2", "Datacenter": "dc2"}}`)
 	}
-	s.far = startDatacenter(t, rig.ConsulOptions{Datacenter: "dc2", Primary: s.near.Consul})
+	s.far = newDatacenter(t, rig.ConsulOptions{Datacenter: "dc2", Primary: s.near.Consul})
+	s.far.tokenFiles = s.near.tokenFiles
+	s.far.AwaitFederated(t, s.near.Consul)
+	s.near.serve(t)
+	s.far.serve(t)
 
 	s.nearAPI, s.farAPI = s.near.startInstance(t, innerHost, "api", "near-v1", nil, "v1"), s.far.startInstance(t, distantHost, "api", "far-v1", nil, "v1")
 	s.far.startInstance(t, distantHost, "api", "far-v2", nil, "v2")
@@ -119,6 +131,20 @@ func (s *twoDatacenters) failOver(t *testing.T, failover string) {
 	s.near.server.AwaitSynced(t, 4)
 }
 
+// setFarHealth sets the health of far-v1, and waits until its gateway has so many instances of its subset. A call before that
+// would have the gateway ejected for half a minute.
+func (s *twoDatacenters) setFarHealth(t *testing.T, status string, instances uint64) {
+	t.Helper()
+	s.far.SetHealth(t, s.farAPI.Backend, status)
+	s.near.server.AwaitEndpoint(t, "api@dc2", func(e rig.Endpoint) bool { return e.ID == "far-v1-sidecar-proxy" && e.Health == status })
+	rig.Await(t, "the gateway to follow", func() error {
+		if got := s.farGateway.Sum(t, `^cluster\.v1\.api\..*\.membership_healthy$`); got != instances {
+			return fmt.Errorf("it has %d instances", got)
+		}
+		return nil
+	})
+}
+
 func TestMeshGatewaysJoinTwoDatacenters(t *testing.T) {
 	t.Parallel()
 	if !rig.Isolate(t, "mesh.") {
@@ -150,6 +176,8 @@ func TestMeshGatewaysJoinTwoDatacenters(t *testing.T) {
 	// These outlast the subtest that puts them to use.
 	nextNear, nextFar := s.near.startGateway(t, borderHost, "crossing", "near-2"), s.far.startGateway(t, distantHost, "way-in-2", "far-2")
 	t.Run("replacing the gateways fails no request", func(t *testing.T) { testReplacingMeshGateways(t, s, nextNear, nextFar) })
+	t.Run("reports", func(t *testing.T) { testReportsThroughMeshGateways(t, s) })
+	t.Run("a token that may not read every service is no mesh gateway's", func(t *testing.T) { testMeshGatewaysNeedToReadAll(t, s) })
 	t.Run("failover", func(t *testing.T) { testFailoverThroughMeshGateways(t, s) })
 }
 
@@ -226,9 +254,9 @@ func testFailoverThroughMeshGateways(t *testing.T, s *twoDatacenters) {
 	t.Run("to another subset behind the same gateways", func(t *testing.T) {
 		s.failOver(t, `{"ServiceSubset": "v2"}`)
 		s.expect(t, toRemoteAPI, "far-v1")
-		s.far.SetHealth(t, s.farAPI.Backend, api.HealthCritical)
+		s.setFarHealth(t, api.HealthCritical, 0)
 		s.expect(t, toRemoteAPI, "far-v2")
-		s.far.SetHealth(t, s.farAPI.Backend, api.HealthPassing)
+		s.setFarHealth(t, api.HealthPassing, 1)
 		s.expect(t, toRemoteAPI, "far-v1")
 	})
 

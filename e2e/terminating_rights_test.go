@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/e2e/internal/rig"
+	"github.com/muster/muster/internal/model/traffic"
 )
 
 // withTerminatingEntries relays to Consul, and lists some terminating-gateway entries that never change, as the pinned version cannot.
@@ -104,6 +105,8 @@ func TestATerminatingGatewayGetsOnlyTheKeysThatItsTokenMayWrite(t *testing.T) {
 	call("web", "out", "vault").AwaitBackends(t, "vault")
 	awaitNoAnswer(t, call("web", "out", "billing"))
 	server.AwaitProblem(t, "proxy", "may not write these services that are linked to it: billing")
+
+	awaitFlow(t, server, traffic.Caller{Kind: "terminating-gateway", Name: "other"}, "vault")
 
 	impostor := start("other", token)
 	rig.Await(t, "the token to be refused as the other gateway", func() error {

@@ -170,6 +170,24 @@ func TestWhatAMeshGatewayLeadsTo(t *testing.T) {
 	}
 }
 
+func TestAnAddressOfAnotherDatacenterIsAProblemOnlyWhereItIsDialled(t *testing.T) {
+	refused := catalog.Problem{Subject: "service a@dc2", Cause: "address refused"}
+	remote := connectService("dc2", "a", 2)
+	remote.Endpoints[0].Dial, remote.Endpoints[0].AddressProblems = nil, []catalog.Problem{refused}
+	for _, c := range []struct {
+		mode                catalog.MeshGatewayMode
+		gateways, isProblem bool
+	}{{catalog.RemoteGateway, true, false}, {catalog.LocalGateway, true, false}, {catalog.NoGateway, true, true}, {catalog.RemoteGateway, false, true}} {
+		services := catalogOf(crossingWeb(c.mode), connectService("", "a", 1), remote, meshGateways("", 3))
+		if far := meshGateways("dc2", 4); c.gateways {
+			services[far.Name] = far
+		}
+		if problems := cacheOf(t, meshWith(failingOver()), services).Problems(); slices.Contains(problems, refused) != c.isProblem {
+			t.Errorf("with %+v, the problems are %+v", c, problems)
+		}
+	}
+}
+
 func drawCrossingService(t *rapid.T) (catalog.ServiceName, *merged.Service) {
 	datacenter := rapid.SampledFrom([]string{"", "dc2", "dc3"}).Draw(t, "datacenter")
 	var service *merged.Service

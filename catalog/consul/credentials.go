@@ -11,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -61,17 +62,22 @@ func (t tokenChecker) Accessor(ctx context.Context, token string) (string, error
 // MayWrite reports whether a proxy's token has write access to a resource. It asks for the right itself, and not for a leaf:
 // an agent serves that from its cache even to a deleted token.
 func (t tokenChecker) MayWrite(ctx context.Context, token string, resource auth.Resource) (bool, error) {
-	answers, err := t.client.authorize(ctx, token, wireRight{Resource: resource.Type, Segment: resource.Name, Access: "write"})
+	rights := []wireRight{{Resource: resource.Type, Segment: resource.Name, Access: "write"}}
+	if resource.AndReadAll {
+		rights = append(rights, wireRight{Resource: "service", Segment: unusedName, Access: "read"})
+	}
+	answers, err := t.client.authorize(ctx, token, rights...)
 	switch {
 	case err != nil:
 		return false, err
-	case len(answers) != 1:
-		return false, fmt.Errorf("%s gave %d answers about one right", t.client.servers, len(answers))
-	case !answers[0].Allow:
+	case len(answers) != len(rights):
+		return false, fmt.Errorf("%s gave %d answers to %d questions about rights", t.client.servers, len(answers), len(rights))
+	case slices.ContainsFunc(answers, func(answer wireRight) bool { return !answer.Allow }):
 		// An agent that has lost its servers may deny everything, and only they can answer this.
 		_, err = t.Accessor(ctx, token)
+		return false, err
 	}
-	return answers[0].Allow, err
+	return true, nil
 }
 
 // wireRight is a question about one right of a token, or with Allow its answer.

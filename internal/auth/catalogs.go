@@ -39,6 +39,16 @@ type Nomad interface {
 type Resource struct {
 	// Type is "service" or "key".
 	Type, Name string
+	// AndReadAll says that the right to write it counts only beside the right to read services of any name.
+	AndReadAll bool
+}
+
+// rights says what a token needs for the resource.
+func (r Resource) rights() string {
+	if r.AndReadAll {
+		return fmt.Sprintf(`%s:write on %q, or the read of service_prefix "" that a mesh gateway needs too`, r.Type, r.Name)
+	}
+	return fmt.Sprintf("%s:write on %q", r.Type, r.Name)
 }
 
 // UnmarshalText reads service:NAME or key:PATH.

@@ -42,6 +42,8 @@ type Proxy struct {
 	Allocation string
 	Fleet      string
 	Proxyless  bool
+	// SeesAll says that it is sent the instances of every service, as a mesh gateway is.
+	SeesAll bool
 }
 
 // MinTokenLength is the least length of a token that an operator makes up.
@@ -190,7 +192,7 @@ func (p *Principal) sidecarGrants(policy *Policy, names []Name, proxy Proxy) ([]
 	switch {
 	// The token is checked in the default namespace, which is the only one that is read from Consul.
 	case p.method == ConsulToken && service.Source == options.Consul.Name() && service.Name.Namespace == catalog.DefaultNamespace:
-		return []grant{{needs: Resource{"service", service.Name.Name}}}, nil
+		return []grant{{needs: Resource{Type: "service", Name: service.Name.Name, AndReadAll: proxy.SeesAll}}}, nil
 	case p.method == WorkloadIdentity && service.Source == options.Nomad.Name() &&
 		service.Name.Namespace == p.workload.Namespace && proxy.Allocation == p.workload.Allocation:
 		return []grant{{}}, nil

@@ -132,7 +132,7 @@ func (p *Principal) requireRight(dependent *Principal, resource Resource) error 
 	_, err := a.tokens.require(p.ctx, dependent, key, func(ctx context.Context) (string, error) {
 		may, err := a.options.Consul.MayWrite(ctx, token, resource)
 		if err == nil && !may {
-			return "", forbidden("the Consul token lacks %s:write on %q", resource.Type, resource.Name)
+			return "", forbidden("the Consul token lacks %s", resource.rights())
 		}
 		if errors.Is(err, ErrUnknownToken) {
 			a.tokens.revoke(checkKey{token: DigestOf(token)}, consulRefusal(err))

@@ -99,6 +99,8 @@ type Instance struct {
 	// Standby says that it is used only once the preferred instances have failed.
 	Standby bool   `json:"standby,omitempty"`
 	Reason  string `json:"reason"`
+	// BehindGateways says that Dialled has mesh gateways, which choose among the instances. No proxy here sees which they choose.
+	BehindGateways bool `json:"behind_gateways,omitempty"`
 	// Check is where Envoy checks it, if it does.
 	Check string `json:"check,omitempty"`
 	// Traffic is nil unless a proxy reports on the instance. Envoy is nil for one that gets no traffic, and with no server.

@@ -175,6 +175,7 @@ func (ex *explainer) poolOf(to Destination, m *message, from origin) (Pool, Admi
 	pool, admission := Pool{Target: to.Target, Instances: to.Instances()}, to.Admit(ex.matcher(m))
 	if to.Crossings != nil {
 		pool.Crossings = to.Crossings()
+		ex.Reports.addGatewayVerdicts(pool.Crossings)
 	}
 	if admission.Guarded {
 		pool.Access = &admission.Ruling

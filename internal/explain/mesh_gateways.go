@@ -21,6 +21,22 @@ type Crossing struct {
 	Obstacle string `json:"obstacle,omitempty"`
 }
 
+// addGatewayVerdicts gives a verdict to each mesh gateway that gets traffic. Callers report on the ones that they dial under the
+// target's name, and a local gateway on the remote ones under their own. Without reports it does nothing.
+func (r *Reports) addGatewayVerdicts(crossings []Crossing) {
+	for _, crossing := range crossings {
+		r.addVerdicts(crossing.Gateways)
+		for i, gateway := range crossing.Gateways {
+			if gateway.Envoy == nil || crossing.Mode == catalog.LocalGateway && catalog.ParseServiceName(gateway.Service, "").Datacenter != "" {
+				continue
+			}
+			gateway.Service = crossing.To
+			found := r.judge(gateway)
+			crossing.Gateways[i].Traffic, crossing.Gateways[i].Envoy = found.Traffic, &found.Verdict
+		}
+	}
+}
+
 // describeCrossings returns sentences, each after a space, on the mesh gateways that calls to some pools go through now.
 func describeCrossings(pools []Pool) string {
 	var sentences []string

@@ -64,7 +64,8 @@ func (ex *explainer) addNothingServing() {
 	for _, service := range ex.Services {
 		about := problem.Service(service.Name)
 		isListed := func(p catalog.Problem) bool { return p.Kind == catalog.ProblemNothingServing && p.About == about }
-		if slices.Contains(asked, about.Name) && ServingCount(service) == 0 && !slices.ContainsFunc(ex.answer.Problems, isListed) {
+		if slices.Contains(asked, about.Name) && ServingCount(service) == 0 && !slices.ContainsFunc(service.Endpoints, merged.Endpoint.IsLeftToGateways) &&
+			!slices.ContainsFunc(ex.answer.Problems, isListed) {
 			ex.answer.Problems = append(ex.answer.Problems, WithOutput(NothingServing(service)))
 		}
 	}

@@ -192,6 +192,9 @@ func sumOf(snapshot traffic.Snapshot, names, addresses []string) (total traffic.
 }
 
 func (r *Reports) judge(instance Instance) (f Finding) {
+	if instance.BehindGateways {
+		return Finding{Verdict: Verdict{State: StateUnknown, Usable: true, Reason: "unknown: proxies here see only its gateways"}}
+	}
 	names := r.namesOf(instance)
 	seen, known := sumOf(r.Window, names, instance.Dialled)
 	recent, _ := sumOf(r.recent, names, instance.Dialled)

@@ -103,7 +103,13 @@ func otherDatacenterService(input Input, rules Rules) *merged.Service {
 	a.result.Problems = nil
 	a.addIdentities()
 	for _, m := range a.instances {
-		a.result.Endpoints = append(a.result.Endpoints, a.endpoint(m, a.locate(m)))
+		before := len(a.result.Problems)
+		e := a.endpoint(m, a.locate(m))
+		e.AddressProblems = append(e.AddressProblems, a.result.Problems[before:]...)
+		if e.IsLeftToGateways() {
+			e.Reason += "; only callers that use mesh gateways can reach it"
+		}
+		a.result.Endpoints, a.result.Problems = append(a.result.Endpoints, e), a.result.Problems[:before]
 	}
 	a.finishEndpoints(a.result.Endpoints)
 	all := a.result

@@ -135,6 +135,13 @@ type Endpoint struct {
 	// Fault is what its catalog has against an instance that should get traffic, and CheckOutput what its worst check printed.
 	Fault       Fault               `json:"-"`
 	CheckOutput catalog.CheckOutput `json:"-"`
+	// AddressProblems are those of an instance in another datacenter. They count only for a caller that dials it itself.
+	AddressProblems []catalog.Problem `json:"-"`
+}
+
+// IsLeftToGateways reports whether an instance of another datacenter is healthy, and has no address that is valid here.
+func (e Endpoint) IsLeftToGateways() bool {
+	return !e.Serving() && len(e.AddressProblems) > 0 && (e.Health == catalog.Passing || e.Health == catalog.Warning)
 }
 
 // Fault is how an instance is critical. It is 0 for one that is healthy, or that someone has taken out.

@@ -75,9 +75,13 @@ func (c *Cache) DestinationOf(target translate.Target) Destination {
 	t := c.tables
 	members := t.members.Get(target)
 	var services []*merged.Service
-	if target.IsBackend() {
+	isDatacenter := target.Via != "" && target.Service.Name == ""
+	switch {
+	case target.IsBackend():
 		services = t.backersOf(target)
-	} else {
+	case isDatacenter:
+		services = t.meshGatewaysOf(target.Service.Datacenter)
+	case target.Via == "":
 		for _, failover := range t.failovers.Get(mesh.Target{Service: target.Service, Subset: target.Subset}) {
 			services = append(services, t.services.Get(failover.Service))
 		}
@@ -85,7 +89,7 @@ func (c *Cache) DestinationOf(target translate.Target) Destination {
 	c.mu.Unlock()
 
 	d := Destination{Service: target.String(), Instances: make(map[netip.AddrPort]string, len(members))}
-	if target.IsBackend() && len(services) == 1 {
+	if (target.IsBackend() || isDatacenter) && len(services) == 1 {
 		d.Service = services[0].Name.String()
 	}
 	for _, member := range members {

@@ -215,7 +215,7 @@ func (l *upstreamLists) share(upstreams []merged.Upstream) *[]merged.Upstream {
 }
 
 func (s *registeredSidecar) owner() auth.Proxy {
-	return auth.Proxy{Service: auth.Service{Source: s.Source, Name: s.Service}, Allocation: s.Allocation}
+	return auth.Proxy{Service: auth.Service{Source: s.Source, Name: s.Service}, Allocation: s.Allocation, SeesAll: s.GatewayKind() == catalog.MeshGateway}
 }
 
 // conflictingOwners lists the owners of the sidecars that answer to a client's identity, if there are several.

@@ -193,6 +193,7 @@ func (t *tables) serviceProblems(name catalog.ServiceName) []catalog.Problem {
 	}
 	problems := sidecar.Problems(service, t.catalog, t.defaultPolicy.Get(struct{}{}))
 	problems = append(problems, meshgateway.Problems(service, t.catalog, t.hasMeshGateways)...)
+	problems = append(problems, meshgateway.AddressProblems(service, gateway.IsExposed(service), t.catalog, t.hasMeshGateways, t.services.Get)...)
 	problems = append(problems, t.ingressProblems(service)...)
 	return slices.Concat(problems, observability.Problems(service), gateway.Problems(service, t.catalog.Fleets()))
 }

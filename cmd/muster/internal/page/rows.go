@@ -48,6 +48,8 @@ func (s *service) State() state { return s.rating }
 func (s *service) rate() state {
 	has := func(test func(*instance) bool) bool { return slices.ContainsFunc(s.instances, test) }
 	switch seen := s.state(); {
+	case s.Serving == 0 && s.Problems == 0 && has((*instance).IsLeftToGateways):
+		return seen
 	case s.Serving == 0 && (s.Routes+s.Callers > 0 || has(func(i *instance) bool { return i.Health == catalog.Critical })):
 		return state{Tone: bad, Label: "nothing serving"}
 	case s.Serving > 0 && !has(func(i *instance) bool { return i.Serving() && i.verdict.State != explain.StateFailing }):
@@ -107,6 +109,8 @@ func (i *instance) State() state {
 	switch {
 	case i.Own:
 		return state{Tone: idle, Label: "this server"}
+	case i.IsLeftToGateways():
+		return state{Tone: idle, Label: "only through gateways"}
 	case i.Drain != nil && !i.Serving():
 		return state{Tone: warn, Label: "drained"}
 	case !i.Serving() && i.Health == catalog.Critical:

@@ -1,7 +1,9 @@
 package meshgateway
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
@@ -20,22 +22,62 @@ func Problems(service *merged.Service, c translate.Catalog, hasGateways func(dat
 		report("it is a mesh gateway, and Consul's certificate authority is not in use",
 			"turn Connect on in Consul, and leave mTLS on; until then it opens no port")
 	}
-	seen := map[merged.Upstream]bool{}
-	for i := range service.Sidecars {
-		for _, upstream := range service.Sidecars[i].Upstreams {
-			if seen[upstream] {
-				continue
-			}
-			seen[upstream] = true
-			for _, part := range partsOf(upstream, c) {
-				if lack := lackOf(part, c, hasGateways); lack != "" {
-					report(fmt.Sprintf("its upstream %s leads to %s in mode %s, and %s", upstream.Service, part.Service, part.Via, lack),
-						"run a mesh gateway in each datacenter, or set the mode to none if the networks reach each other; until then that target gets no traffic")
-				}
+	for _, upstream := range upstreamsOf(service) {
+		for _, part := range partsOf(upstream, c) {
+			if lack := lackOf(part, c, hasGateways); lack != "" {
+				report(fmt.Sprintf("its upstream %s leads to %s in mode %s, and %s", upstream.Service, part.Service, part.Via, lack),
+					"run a mesh gateway in each datacenter, where Muster's token must be able to read it, or set the mode to none if the "+
+						"networks reach each other; until then that target gets no traffic")
 			}
 		}
 	}
 	return problems
+}
+
+// AddressProblems lists what is wrong with the addresses of other datacenters' instances, where those may be dialled from here:
+// a service's own if its datacenter has no mesh gateway, and those that its upstreams lead to without one, or its routes if it is exposed.
+func AddressProblems(
+	service *merged.Service, exposed bool, c translate.Catalog, hasGateways func(datacenter string) bool, lookup func(catalog.ServiceName) *merged.Service,
+) (problems []catalog.Problem) {
+	var parts []translate.PathPart
+	if datacenter := service.Name.Datacenter; datacenter != "" && !hasGateways(datacenter) {
+		parts = append(parts, translate.PathPart{Target: mesh.Target{Service: service.Name}})
+	}
+	for _, upstream := range upstreamsOf(service) {
+		parts = append(parts, partsOf(upstream, c)...)
+	}
+	if exposed {
+		route := merged.Upstream{Service: service.Name}
+		if !service.Meshed {
+			route.MeshGateway = catalog.NoGateway
+		}
+		parts = append(parts, partsOf(route, c)...)
+	}
+	for _, part := range parts {
+		if part.Via != "" || part.Service.Datacenter == "" {
+			continue
+		}
+		for _, e := range cmp.Or(lookup(part.Service), &merged.Service{}).Endpoints {
+			if part.Subset == "" || slices.Contains(e.Subsets, part.Subset) {
+				problems = append(problems, e.AddressProblems...)
+			}
+		}
+	}
+	slices.SortFunc(problems, problem.Compare)
+	return slices.Compact(problems)
+}
+
+// upstreamsOf lists the distinct upstreams of a service's sidecars.
+func upstreamsOf(service *merged.Service) (upstreams []merged.Upstream) {
+	seen := map[merged.Upstream]bool{}
+	for i := range service.Sidecars {
+		for _, upstream := range service.Sidecars[i].Upstreams {
+			if !seen[upstream] {
+				seen[upstream], upstreams = true, append(upstreams, upstream)
+			}
+		}
+	}
+	return upstreams
 }
 
 // partsOf lists every target that an upstream may lead to.

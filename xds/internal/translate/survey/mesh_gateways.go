@@ -110,7 +110,7 @@ func (s *Survey) behindGateways(target translate.Target, instances []candidate, 
 		case len(dialled) == 0:
 			c.Serving, c.Standby, c.Dialled, c.Reason = false, false, nil, obstacle
 		default:
-			c.Serving, c.Dialled, c.Reason = true, dialled, "through a mesh gateway at "+strings.Join(dialled, " or ")
+			c.Serving, c.BehindGateways, c.Dialled, c.Reason = true, true, dialled, "through a mesh gateway at "+strings.Join(dialled, " or ")
 		}
 	}
 	return instances
