@@ -239,6 +239,9 @@ func TestEachCauseOfAFailedRequestIsNamedAndClears(t *testing.T) {
 	}
 	cases := s.cases(t)
 	keepTrying(t, cases)
+	// The counts come first, since they leave the window after a minute.
+	s.expectCounts(t, 27, 9)
+	expectAll(t, s.server.Ask(t, "top"), "9 (33%)")
 
 	awaitEach(t, "named", cases, func(c failureCase) error {
 		said, page, isProblem := s.look(t, c)
@@ -248,9 +251,8 @@ func TestEachCauseOfAFailedRequestIsNamedAndClears(t *testing.T) {
 		}
 		return nil
 	})
-	s.expectCounts(t, 27, 9)
 	expectAll(t, s.server.Ask(t, "explain", "http://erring.test/"), "Last failed requests", "GET erring.test/", "the instance answered 500")
-	expectAll(t, s.server.Ask(t, "top"), "Proxies that report: 3 of 3", "the request timed out", "9 (33%)")
+	expectAll(t, s.server.Ask(t, "top"), "Proxies that report: 3 of 3", "the request timed out")
 	expectAll(t, s.server.Ask(t, "status"), "service dead, instance dead-1", "muster drain takes it out")
 
 	s.mend(t)
@@ -261,9 +263,14 @@ func TestEachCauseOfAFailedRequestIsNamedAndClears(t *testing.T) {
 		}
 		return nil
 	})
-	if left := s.server.Status(t).RunTime; len(left) > 0 {
-		t.Errorf("there are still problems: %+v", left)
-	}
+	rig.Await(t, "the other problems to end", func() error {
+		// The errors of counted may have come in two reports, and no request has followed to show that they are over.
+		left := slices.DeleteFunc(s.server.Status(t).RunTime, func(p rig.Problem) bool { return strings.HasPrefix(p.Subject, "service counted") })
+		if len(left) > 0 {
+			return fmt.Errorf("they are %+v", left)
+		}
+		return nil
+	})
 }
 
 // expectCounts waits until endpoints and top have the requests that were sent to the service counted, and no more.

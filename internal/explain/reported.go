@@ -93,9 +93,12 @@ func (r *Reports) weigh(pool Pool, from origin) (result reported) {
 		window.Add(flowsTo(r.Window, name).Total(isSent))
 		recent.Add(flowsTo(r.recent, name).Total(isSent))
 		failures = append(failures, r.failures[name]...)
+		// The successes of a proxy that has gone say nothing of the next request.
+		result.succeeds = result.succeeds || slices.ContainsFunc(flowsTo(r.Window, name).Flows, func(f traffic.Flow) bool {
+			return isSent(f) && f.Requests > f.Errors && r.connected[f.Caller]
+		})
 	}
 	result.share, result.cause = instancesFailing(pool)
-	result.succeeds = window.Requests > window.Errors
 	switch counts, failing := r.failingCounts(window, recent); {
 	case result.share == 1 && !slices.ContainsFunc(pool.Instances, func(i Instance) bool { return i.Envoy != nil && i.Envoy.Usable }):
 	case failing:
@@ -193,11 +196,18 @@ func (ex *explainer) noteCoverage() {
 	answer := &ex.answer
 	switch {
 	case ex.Reports == nil || answer.State == StateFailing:
+	case answer.Request != nil && ex.Reports.lacksFleet(answer.Request.Arrivals):
+		ex.note("No proxy of gateway %s is connected to this server. Unless another replica has one, start it with muster run.", answer.Request.Arrivals[0].Gateway)
 	case answer.State == StateUnknown:
-		ex.note("Whether requests succeed is unknown: no proxy has reported one in the last minute. %s", Coverage(ex.Reports.Window))
+		ex.note("Whether requests succeed is unknown: no connected proxy has reported one in the last minute. %s", Coverage(ex.Reports.Window))
 	case slices.ContainsFunc(ex.Reports.Window.Proxies, func(p traffic.Proxy) bool { return !p.Reporting }):
 		ex.note("%s", Coverage(ex.Reports.Window))
 	}
+}
+
+// lacksFleet reports whether the fleet of the likeliest arrival is known to have no proxy at this server.
+func (r *Reports) lacksFleet(arrivals []Arrival) bool {
+	return len(arrivals) > 0 && !r.Window.Off && !slices.ContainsFunc(r.Window.Proxies, func(p traffic.Proxy) bool { return p.Caller.Name == arrivals[0].Gateway })
 }
 
 // Coverage says in a sentence which proxies a snapshot's numbers are from.

@@ -67,6 +67,8 @@ type Reports struct {
 	absent map[InstanceKey]bool
 	// unregistered lists the other names under which an address is reported: those of backends, and of a pool's members.
 	unregistered map[string][]string
+	// connected has the callers that still have a proxy here.
+	connected map[traffic.Caller]bool
 	// failures are by service, with the newest first.
 	failures map[string][]traffic.Failure
 }
@@ -82,6 +84,10 @@ func KeyOf(service *merged.Service, e *merged.Endpoint) InstanceKey {
 // NewReports takes the snapshots that it needs.
 func NewReports(take func(traffic.Query) traffic.Snapshot, services []*merged.Service) *Reports {
 	r := &Reports{Window: take(traffic.Query{}), unregistered: map[string][]string{}, failures: map[string][]traffic.Failure{}}
+	r.connected = make(map[traffic.Caller]bool)
+	for i := range r.Window.Proxies {
+		r.connected[r.Window.Proxies[i].Caller] = true
+	}
 	registered := make(map[string]bool, len(services))
 	for _, service := range services {
 		registered[service.Name.String()] = true

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"net/netip"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
@@ -42,7 +43,7 @@ type Options struct {
 	// Service is a sidecar's service, where it is known. It only labels statistics and traces.
 	Service string
 	// SoleServer is for the [Record]. Servers cannot say it, as they may be a relay.
-	SoleServer bool
+	SoleServer netip.AddrPort
 	// Servers are Muster's xDS addresses: HOST:PORT, or unix:// and a path.
 	Servers  []string
 	Protocol Protocol

@@ -42,8 +42,8 @@ type Record struct {
 	// Keys is nil if the registration was not read.
 	Keys    map[string]string `json:"keys,omitzero"`
 	RawJSON bool              `json:"raw_json,omitempty"`
-	// SoleServer says that the proxy has one server's IP, and so can be connected to no other replica.
-	SoleServer bool `json:"sole_server,omitempty"`
+	// SoleServer is the proxy's xDS address, if it has only one and that is an IP. It may be a load balancer's.
+	SoleServer netip.AddrPort `json:"sole_xds_addr,omitzero"`
 	// Verifier says that muster run checks passwords for the proxy.
 	Verifier bool `json:"verifier,omitempty"`
 	// Metrics is where Prometheus can scrape it. An unspecified IP stands for the one that it connects from.

@@ -84,7 +84,9 @@ func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Opti
 		options.Servers = append(options.Servers, address.String())
 	}
 	if len(c.XDSAddrs) == 1 && c.XDSList == "" {
-		_, options.SoleServer = c.XDSAddrs[0].IP()
+		if address, isIP := c.XDSAddrs[0].IP(); isIP {
+			options.SoleServer = address
+		}
 	}
 	// Whatever is wrong so far is wrong usage, and is better said before a source is waited for.
 	if _, err := bootstrap.New(options); err != nil {

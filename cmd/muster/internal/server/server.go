@@ -91,7 +91,7 @@ func NewWithSources(c *config.Config, sources []catalog.Source, logger *zap.Logg
 		warnOfKeys: c.Insecure && (!c.Auth.IsOn() || c.TLS.CertFile == ""),
 	}
 	s.Inspector = inspect.New(s.watcher, s.xds, &s.catalog, s.configProblems)
-	s.monitor = monitor.New(logger)
+	s.monitor = monitor.New(logger, reservedAddresses(c.XDSAddrs))
 	s.Certificates = s.rules.acmeCertificates
 	s.rules.use(first)
 	return s, nil

@@ -5,6 +5,7 @@ package monitor
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -40,6 +41,8 @@ type Observation struct {
 // Monitor follows a server through its observations. It is safe for concurrent use.
 type Monitor struct {
 	log *problem.Log[string]
+	// own are the addresses at which the server itself serves xDS.
+	own []netip.AddrPort
 
 	mu       sync.Mutex
 	services map[catalog.ServiceName]*serviceHistory
@@ -62,9 +65,9 @@ type Result struct {
 	Unconnected []Unconnected
 }
 
-// New returns a monitor that has observed nothing.
-func New(logger *zap.Logger) *Monitor {
-	return &Monitor{log: problem.NewLog[string](logger), faults: map[faultKey]*fault{}, logged: map[string]bool{}}
+// New returns a monitor that has observed nothing, for a server with some xDS addresses.
+func New(logger *zap.Logger, own []netip.AddrPort) *Monitor {
+	return &Monitor{log: problem.NewLog[string](logger), own: own, faults: map[faultKey]*fault{}, logged: map[string]bool{}}
 }
 
 // Result returns the conclusions of the last observation.

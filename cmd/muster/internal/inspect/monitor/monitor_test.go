@@ -34,7 +34,8 @@ var api = catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: "api"}
 // newSite returns a site whose instances have been there for some time.
 func newSite(t *testing.T, endpoints ...merged.Endpoint) *site {
 	core, logs := observer.New(zap.InfoLevel)
-	s := &site{T: t, Monitor: New(zap.New(core)), logs: logs, now: time.Unix(1e9, 0), report: func() traffic.Snapshot { return traffic.Snapshot{} }}
+	own := []netip.AddrPort{netip.MustParseAddrPort("10.0.9.1:18000")}
+	s := &site{T: t, Monitor: New(zap.New(core), own), logs: logs, now: time.Unix(1e9, 0), report: func() traffic.Snapshot { return traffic.Snapshot{} }}
 	s.register(endpoints...)
 	s.pass(time.Second)
 	return s
@@ -247,7 +248,11 @@ func TestADeadInstanceStaysAProblemWhenEnvoyTriesItAgain(t *testing.T) {
 }
 
 func TestASidecarIsAbsentOnlyWhereThisServerCanTell(t *testing.T) {
-	const sole, several = `{"launch":{},"sole_server":true}`, `{"launch":{}}`
+	const (
+		sole     = `{"launch":{},"sole_xds_addr":"10.0.9.1:18000"}`
+		balanced = `{"launch":{},"sole_xds_addr":"10.0.9.100:18000"}`
+		several  = `{"launch":{}}`
+	)
 	withSidecar := func(connect bool) *site {
 		s := newSite(t, healthy(1))
 		s.service = new(*s.service)
@@ -281,6 +286,13 @@ func TestASidecarIsAbsentOnlyWhereThisServerCanTell(t *testing.T) {
 	if kinds := s.pass(10 * time.Second); !strings.Contains(kinds, "sidecar_absent") || !strings.Contains(fmt.Sprint(s.Result()), "its sidecar is not connected") {
 		t.Errorf("the problems are %v", s.Result().Problems)
 	}
+
+	// Behind a load balancer's IP there may be other replicas too.
+	s = withSidecar(false)
+	s.proxies = []Proxy{{LaunchRecord: balanced}}
+	s.expectQuiet(time.Hour)
+	leave(s, balanced)
+	s.expectQuiet(time.Hour)
 
 	// One that has never connected has a minute to start. If it is Connect's, Consul's own xDS server may have it.
 	s = withSidecar(false)

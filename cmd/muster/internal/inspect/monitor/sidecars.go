@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -47,7 +48,7 @@ func (m *Monitor) absentSidecars(o Observation) (signs []sign) {
 	m.sidecars = make(map[merged.SidecarKey]*sidecarHistory, len(before))
 	for _, p := range o.Proxies {
 		if p.Sidecar != nil {
-			m.sidecars[p.Sidecar.SidecarKey] = connected(before[p.Sidecar.SidecarKey], p)
+			m.sidecars[p.Sidecar.SidecarKey] = m.connected(before[p.Sidecar.SidecarKey], p)
 		}
 	}
 	var reach *reach
@@ -74,16 +75,18 @@ func (m *Monitor) absentSidecars(o Observation) (signs []sign) {
 	return signs
 }
 
-func connected(h *sidecarHistory, p Proxy) *sidecarHistory {
+func (m *Monitor) connected(h *sidecarHistory, p Proxy) *sidecarHistory {
 	if h != nil && h.missingSince.IsZero() && h.wasConnected && h.record == p.LaunchRecord {
 		return h
 	}
-	return &sidecarHistory{record: p.LaunchRecord, wasConnected: true, soleServer: hasSoleServer(p.LaunchRecord)}
+	return &sidecarHistory{record: p.LaunchRecord, wasConnected: true, soleServer: m.isSoleServer(p.LaunchRecord)}
 }
 
-func hasSoleServer(launchRecord string) bool {
+// isSoleServer reports whether a proxy can connect to this server alone. An address that is not the server's own may be that of a
+// load balancer, with other replicas behind it.
+func (m *Monitor) isSoleServer(launchRecord string) bool {
 	record, err := bootstrap.ReadRecord(launchRecord)
-	return err == nil && record.SoleServer
+	return err == nil && slices.Contains(m.own, record.SoleServer)
 }
 
 // endpointOf returns the instance of the sidecar at an index, or nil. The two lists are mostly in the same order.
@@ -125,7 +128,7 @@ func (m *Monitor) reachOf(proxies []Proxy) *reach {
 		if p.Sidecar != nil {
 			r.sole = r.sole && m.sidecars[p.Sidecar.SidecarKey].soleServer
 		} else {
-			r.sole = r.sole && hasSoleServer(p.LaunchRecord)
+			r.sole = r.sole && m.isSoleServer(p.LaunchRecord)
 		}
 		address, err := netip.ParseAddrPort(p.Address)
 		r.remote, r.nodes[p.Node] = r.remote || err == nil && !address.Addr().Unmap().IsLoopback(), true
