@@ -131,6 +131,16 @@ func TestAnAPIGatewayOfALaterConsul(t *testing.T) {
 		address := fmt.Sprint("http://shop.test:", s.plain)
 		expectSummary(t, s.server, address+"/admin", "403")
 		expectSummary(t, s.server, address+"/items", "goes to web")
+		call("/items").Expect(t, http.StatusOK)
+		rig.Await(t, "explain to have the gateway's reports", func() error {
+			ask := func(path string) diagnosed {
+				return rig.Decode[diagnosed](t, s.server.Ask(t, "explain", address+path, "--json"))
+			}
+			if served, refused := ask("/items"), ask("/admin"); served.State == "unknown" || len(refused.Request.Arrivals[0].Failures) == 0 {
+				return fmt.Errorf("it says %+v and %+v", served, refused)
+			}
+			return nil
+		})
 		expectSummary(t, s.server, fmt.Sprint("https://shop.test:", s.tls), "goes to web")
 		expectSummary(t, s.server, fmt.Sprint("http://shop.test:", s.othersPort), "no intention is about the caller")
 		expectSummary(t, s.server, "other", fmt.Sprint("is an API gateway: the one instance gets traffic. It listens on ", s.othersPort))

@@ -12,8 +12,11 @@ import (
 	"github.com/muster/muster/internal/model/traffic"
 )
 
-// gatewayKind is the kind of a fleet's proxies, as callers.
-const gatewayKind = "gateway"
+// isFleet reports whether a caller has listeners and routes: a fleet, or an ingress or API gateway that is registered in Consul.
+func isFleet(caller traffic.Caller) bool {
+	kind := catalog.GatewayKind(caller.Kind)
+	return kind == "gateway" || kind == catalog.IngressGateway || kind == catalog.APIGateway
+}
 
 // origin is whose requests a question is about. An empty field stands for any.
 type origin struct {
@@ -32,7 +35,7 @@ func originOf(route Route) origin {
 
 // sent reports whether a caller's requests on a route are among the origin's. Some proxies do not name the route.
 func (o origin) sent(caller traffic.Caller, route string) bool {
-	return o.caller == "" || caller.Name == o.caller && (caller.Kind == gatewayKind) == o.isFleet && (o.route == "" || route == "" || route == o.route)
+	return o.caller == "" || caller.Name == o.caller && isFleet(caller) == o.isFleet && (o.route == "" || route == "" || route == o.route)
 }
 
 // reported is how the requests of one origin fare at a pool.
@@ -160,7 +163,7 @@ func (t *trace) addFailures(sent *message) {
 		switch {
 		case f.Inbound:
 			return slices.Contains(services, f.Service) && s.Peer == cmp.Or(t.at.fleet.MeshName, t.Gateway)
-		case f.Caller != traffic.Caller{Kind: gatewayKind, Name: t.Gateway} || f.Listener != t.Listener:
+		case !isFleet(f.Caller) || f.Caller.Name != t.Gateway || f.Listener != t.Listener:
 			return false
 		case f.Route != "":
 			return t.Route != nil && f.Route == t.Route.Name
@@ -207,7 +210,9 @@ func (ex *explainer) noteCoverage() {
 
 // lacksFleet reports whether the fleet of the likeliest arrival is known to have no proxy at this server.
 func (r *Reports) lacksFleet(arrivals []Arrival) bool {
-	return len(arrivals) > 0 && !r.Window.Off && !slices.ContainsFunc(r.Window.Proxies, func(p traffic.Proxy) bool { return p.Caller.Name == arrivals[0].Gateway })
+	return len(arrivals) > 0 && !r.Window.Off && !slices.ContainsFunc(r.Window.Proxies, func(p traffic.Proxy) bool {
+		return isFleet(p.Caller) && p.Caller.Name == arrivals[0].Gateway
+	})
 }
 
 // Coverage says in a sentence which proxies a snapshot's numbers are from.

@@ -16,7 +16,7 @@ const (
 )
 
 // secretName matches the end of a name such as api_key.
-const secretName = `(?:token|key|secret|pass|pwd|auth(?:orization)?\b|credential|cookie|session|signature)\w*`
+const secretName = `(?:token|key|secret|pass|pwd|auth(?:orization)?\b|credential|cookie|session|signature)\w*` //nolint:gosec // It is a pattern.
 
 var (
 	// urlUser matches what stands before the host of a URL, and bareUser the same where there is no scheme.
