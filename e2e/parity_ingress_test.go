@@ -32,7 +32,7 @@ func toHost(port int, host, path string, headers ...string) rig.Request {
 
 // overTLS observes a request over TLS, with the names in the certificate that it met: its SPIFFE path, or else its DNS names.
 func overTLS(request rig.Request, serverName string, maxVersion uint16) func(*parity.World) string {
-	request.TLS = &tls.Config{InsecureSkipVerify: true, ServerName: serverName, MaxVersion: maxVersion} //nolint:gosec // The outcome has the names.
+	request.TLS = &tls.Config{InsecureSkipVerify: true, ServerName: serverName, MaxVersion: maxVersion}
 	return func(*parity.World) string {
 		response, err := request.Try()
 		if err != nil {
@@ -49,7 +49,7 @@ func overTLS(request rig.Request, serverName string, maxVersion uint16) func(*pa
 // negotiated observes the protocol that a handshake ends with, given the choice of HTTP/2.
 func negotiated(port int) func(*parity.World) string {
 	return func(w *parity.World) string {
-		dialer := tls.Dialer{Config: &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"h2", "http/1.1"}}} //nolint:gosec // Only ALPN counts.
+		dialer := tls.Dialer{Config: &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"h2", "http/1.1"}}}
 		connection, err := dialer.DialContext(w.T.Context(), "tcp", rig.Local(port))
 		if err != nil {
 			return "refused"
