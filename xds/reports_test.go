@@ -271,14 +271,13 @@ func TestLoadReports(t *testing.T) {
 	})
 }
 
-// The server does not wait for a punctual proxy until its report is nearly due. It must read that at once all the same.
 func TestEachLoadReportCountsAsItArrives(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := start(t, true)
 		f.put(backend("api", 1), web("api"))
 		load := f.openLoad(webProxy)
-		for i, seconds := range []time.Duration{1, 5, 5, 7, 5, 5} {
-			pass(seconds * time.Second)
+		for i, seconds := range []int{1, 5, 7, 1, 1, 5} {
+			pass(time.Duration(seconds) * time.Second)
 			must(t, load.Send(&lrsv3.LoadStatsRequest{ClusterStats: []*endpointv3.ClusterStats{loadOf("api", 1, 1, 1, 0, 0)}}))
 			f.expectTraffic(fmt.Sprint("web>>api 0/", i+1), fmt.Sprintf("api@127.0.0.1:1 0/0/%d {0 0 0 0 0}", i+1))
 		}

@@ -119,7 +119,7 @@ func (r *reporter) open(ctx context.Context, connection *grpc.ClientConn, ads gr
 // requests it has told of.
 func (r *reporter) sendUntil(ctx context.Context, end time.Time) (total uint64, err error) {
 	interval := time.Duration(r.interval.Load())
-	first := time.Now().Add(rand.N(interval)) //nolint:gosec // Not a secret.
+	first := time.Now().Add(rand.N(interval))
 	for next := first; next.Before(end) && err == nil; next = next.Add(failurePeriod) {
 		time.Sleep(time.Until(next))
 		var sent uint64

@@ -77,10 +77,12 @@ func endOfStream(err error) error {
 	return err
 }
 
-// run reads reports, and asks anew when the clusters change. A goroutine that waited for each proxy's next report would
-// cost more memory than all the counts, so for a proxy that keeps to its interval one starts only shortly before that.
+// run reads reports, and asks anew when the clusters or the interval change.
 func (l *loadStream) run(ctx context.Context) error {
-	received, listen := make(chan error, 1), time.NewTimer(0)
+	received := make(chan error, 1)
+	// Each report has a new goroutine, since one that had read a report would keep the stack that it grew for that.
+	receive := func() { received <- l.receive() }
+	go receive()
 	for err := l.restart(ctx); ; {
 		if err != nil {
 			return err
@@ -88,26 +90,19 @@ func (l *loadStream) run(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			err = context.Cause(ctx)
-		case <-listen.C:
-			go func() { received <- l.receive() }()
 		case err = <-received:
-			if lead := l.interval / 8; time.Until(l.due) > lead {
-				listen.Reset(0)
-			} else {
-				listen.Reset(l.interval - lead)
+			if err != nil {
+				return err
 			}
+			go receive()
 			l.due = time.Now().Add(l.interval)
-			if err == nil && l.hurried {
+			if l.hurried {
 				err = l.ask(ctx, l.interval)
 			}
 		case <-l.failingChanged:
-			if l.wantedInterval() == l.interval {
-				continue
+			if l.wantedInterval() != l.interval {
+				err = l.restart(ctx)
 			}
-			if wasPaused := listen.Stop(); wasPaused {
-				listen.Reset(0)
-			}
-			err = l.restart(ctx)
 		case <-l.follower.changed:
 			err = l.follower.update()
 			// Each response starts Envoy's interval anew, so with the whole of it a run of changes would put off every report.

@@ -12,7 +12,7 @@ func TestNoReadCrossesTheEndOfARecord(t *testing.T) {
 	var sent []byte
 	var ends []int
 	for _, length := range []int{0, 20, recordBuffer - 33, 16 << 10, 1, 16 << 10} {
-		sent = append(append(sent, 23, 3, 3, byte(length>>8), byte(length)), bytes.Repeat([]byte{0xff}, length)...) //nolint:gosec // Its two bytes.
+		sent = append(append(sent, 23, 3, 3, byte(length>>8), byte(length)), bytes.Repeat([]byte{0xff}, length)...)
 		ends = append(ends, len(sent))
 	}
 	client, server := net.Pipe()
