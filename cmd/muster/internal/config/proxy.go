@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/mod/semver"
+
 	"github.com/muster/muster/catalog/consul"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
@@ -28,14 +30,17 @@ type Envoy struct {
 	AllowJSON bool   `yaml:"allow_json" flag:"allow-envoy-json" for:"bootstrap,rules" help:"apply the raw envoy_*_json keys of proxies' registrations"`
 
 	Image   string       `yaml:"image" flag:"image" help:"Envoy's container <IMAGE> (default from node meta, else Envoy's own)"`
-	Version EnvoyVersion `yaml:"version" flag:"envoy-version" help:"<VERSION> that fills ${NOMAD_envoy_version} in the image (default Consul's newest, else Muster's choice)"`
+	Version EnvoyVersion `yaml:"version" flag:"envoy-version" help:"<VERSION> that fills ${NOMAD_envoy_version} in the image (default Consul's newest from 1.37, else Muster's choice)"`
 
 	Path        string             `yaml:"path" path:"program" flag:"envoy" for:"launch" help:"the Envoy program at <PATH> (default envoy, from $PATH)"`
 	Concurrency uint16             `yaml:"concurrency" flag:"concurrency,positive" for:"launch" help:"Envoy runs <N> worker threads (default from node meta, else 1)"`
 	LogLevel    bootstrap.LogLevel `yaml:"log_level" flag:"log-level" for:"launch" help:"Envoy's log level: <trace|debug|info|warn|error|critical|off> (default from node meta, else info)"`
 }
 
-// EnvoyVersion returns the explicit version, or else the newest that Consul supports, or else "".
+// oldestEnvoy is the oldest that takes Muster's configuration.
+const oldestEnvoy = "v1.37.0"
+
+// EnvoyVersion returns the explicit version, or else the newest that Consul supports if Muster does too, or else "".
 func (c *Config) EnvoyVersion(ctx context.Context) string {
 	version := c.Envoy.Version
 	if version != "" || c.Consul.Address == "" {
@@ -49,7 +54,9 @@ func (c *Config) EnvoyVersion(ctx context.Context) string {
 		EnvoyVersion(context.Context) (string, error)
 	}); ok {
 		newest, _ := agent.EnvoyVersion(ctx)
-		_ = version.UnmarshalText([]byte(newest)) // What is not a version leaves it empty.
+		if semver.Compare("v"+newest, oldestEnvoy) >= 0 {
+			_ = version.UnmarshalText([]byte(newest)) // What is not a version leaves it empty.
+		}
 	}
 	return string(version)
 }

@@ -83,16 +83,16 @@ func TestHowToRestart(t *testing.T) {
 }
 
 func TestEnvoyVersionIsTheGivenOneElseConsulsNewest(t *testing.T) {
-	agent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("X-Consul-Index", "1")
-		_, _ = io.WriteString(w, `{"xDS": {"SupportedProxies": {"envoy": ["1.39.1", "1.38.4"]}}}`)
-	}))
-	defer agent.Close()
-	for given, want := range map[config.EnvoyVersion]string{"": "1.39.1", "1.37.0": "1.37.0"} {
+	for _, test := range []struct{ given, newest, want string }{{"", "1.39.1", "1.39.1"}, {"1.37.0", "1.39.1", "1.37.0"}, {"", "1.26.6", ""}} {
+		agent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("X-Consul-Index", "1")
+			_, _ = io.WriteString(w, `{"xDS": {"SupportedProxies": {"envoy": ["`+test.newest+`", "1.25.9"]}}}`)
+		}))
+		t.Cleanup(agent.Close)
 		c := config.Default()
-		c.Consul.Address, c.Envoy.Version = agent.URL, given
-		if got := c.EnvoyVersion(t.Context()); got != want {
-			t.Errorf("given %q: got %q, want %s", given, got, want)
+		c.Consul.Address, c.Envoy.Version = agent.URL, config.EnvoyVersion(test.given)
+		if got := c.EnvoyVersion(t.Context()); got != test.want {
+			t.Errorf("%+v: got %q", test, got)
 		}
 	}
 }
