@@ -70,6 +70,7 @@ var differenceLists = []differenceList{
 	{"mesh gateways", "consul-gateways.md#how-mesh-gateways-differ-from-consuls", isGateway(catalog.MeshGateway), []difference{
 		{cause: "they carry no traffic of Consul's own servers"},
 		{cause: "they carry none of peers or of other partitions"},
+		{cause: "a token that may read only some services is refused"},
 		{cause: "a server name with no subset leads to all of a service's instances, and not to its default subset"},
 		{cause: "Muster resolves a gateway's host name itself, so envoy_dns_discovery_type has no effect"},
 	}},
