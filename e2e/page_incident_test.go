@@ -80,7 +80,7 @@ func startIncident(t *testing.T) incident {
 	})
 	sending.Go(func() {
 		for pace := time.Tick(time.Second); ctx.Err() == nil; <-pace {
-			for _, name := range strings.Fields("fine fine fine flaky flaky dead unchecked private down guarded meshed portless nobody open shut") {
+			for name := range strings.FieldsSeq("fine fine fine flaky flaky dead unchecked private down guarded meshed portless nobody open shut") {
 				_, _ = gateway.request(name+".test", "/orders?token=hunter2").TryWithin(ctx) // The page is to say what became of it.
 			}
 			_, _ = gateway.request("slow.test", "/slow?for=5s").TryWithin(ctx)

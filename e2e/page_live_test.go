@@ -80,7 +80,7 @@ func inView(selector string) string {
 	})(document.querySelector(%q))`, selector)
 }
 
-func (site crowdedSite) mapShowsBrokenCallsFirst(t *testing.T, tab *browser.Tab) {
+func (site crowdedSite) mapShowsBrokenCallsFirst(_ *testing.T, tab *browser.Tab) {
 	for _, view := range []string{"overview", "map", "service&name=db"} {
 		tab.Open(site.home + "?view=" + view)
 		tab.AwaitText(".arrow.bad", "svc-030 calls db", "refused")
@@ -104,7 +104,7 @@ func (site crowdedSite) mapShowsBrokenCallsFirst(t *testing.T, tab *browser.Tab)
 	tab.AwaitCount("#view-calls tbody tr", 60)
 }
 
-func (site crowdedSite) searchFindsTagsAndExactMatchesFirst(t *testing.T, tab *browser.Tab) {
+func (site crowdedSite) searchFindsTagsAndExactMatchesFirst(_ *testing.T, tab *browser.Tab) {
 	tab.Open(site.home)
 	tab.Fill("#search", "v2.42.7")
 	tab.AwaitCount("#view-search tbody tr", 2)
