@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -35,7 +36,11 @@ func TestProxiesFollowAReplicaThatMoves(t *testing.T) {
 	dns, list := rig.StartDNS(t, "127.0.7.1"), rig.WriteFile(t, "servers", "")
 
 	through(before, after, unready.XDSAddr).StartEnvoy(t, rig.StateOfTheWorld, "--sidecar-for", "by-list")
-	through(rig.Address("muster.test", port)).StartEnvoy(t, rig.Delta, append([]string{"--sidecar-for", "by-name", "--"}, dns.EnvoyArgs()...)...)
+	// This Envoy has no relay, and so looks the name up itself.
+	written := filepath.Join(t.TempDir(), "envoy.yaml")
+	rig.Muster("bootstrap", "-o", written, "--sidecar-for", "by-name", "--xds-addr", rig.Address("muster.test", port),
+		"--envoy-admin-addr", rig.Local(rig.FreePort(t))).Output(t)
+	rig.Command{Path: rig.Program("envoy"), Args: append([]string{"-c", written, "--concurrency", "1", "--disable-hot-restart"}, dns.EnvoyArgs()...)}.Start(t)
 	through("file:"+list).StartEnvoy(t, rig.Delta, "--sidecar-for", "by-file")
 	rig.Rewrite(t, list, "\ufeff# replicas\r\n"+before+"\r\n")
 	for _, each := range ports {

@@ -120,6 +120,8 @@ type Verdict struct {
 	Reason string `json:"reason"`
 	// Failed is what Reason counts, if it says that requests fail.
 	Failed Failed `json:"failed,omitzero"`
+	// isPartial marks a result of [Verdict.Join] whose reason holds at only some replicas.
+	isPartial bool
 }
 
 // Failed counts the last requests of an instance that fails too many.

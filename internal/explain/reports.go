@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -41,18 +40,17 @@ func (t *Traffic) Plus(other *Traffic) *Traffic {
 // Join returns the verdict of two replicas' proxies together. Where both count failed requests it adds those up, and otherwise its
 // reason is that of the worse.
 func (v Verdict) Join(other Verdict) Verdict {
-	const partly = ", at some replicas' proxies"
 	if v.State.Compare(other.State) < 0 {
 		v, other = other, v
 	}
-	isPartial := other.State == StateOK || strings.HasSuffix(v.Reason, partly) || strings.HasSuffix(other.Reason, partly)
+	isPartial := other.State == StateOK || v.isPartial || other.isPartial
 	if a, b := v.Failed, other.Failed; a.Errors > 0 && b.Errors > 0 {
 		v = Failed{a.Requests + b.Requests, a.Errors + b.Errors, cmp.Or(a.Why, b.Why)}.verdict()
 	} else if v.State == StateFailing && other.State == StateDegraded {
 		isPartial = true
 	}
-	if isPartial && v.State.Compare(StateOK) > 0 {
-		v.State, v.Reason = StateDegraded, strings.TrimSuffix(v.Reason, partly)+partly
+	if isPartial && !v.isPartial && v.State.Compare(StateOK) > 0 {
+		v.State, v.Reason, v.isPartial = StateDegraded, v.Reason+", at some replicas' proxies", true
 	}
 	v.Usable = v.Usable || other.Usable
 	return v

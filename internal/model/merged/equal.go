@@ -31,7 +31,7 @@ func sameEndpoint(a, b Endpoint) bool {
 		a.Canary == b.Canary && a.Shares == b.Shares && slices.Equal(a.Subsets, b.Subsets) && a.Health == b.Health &&
 		slices.Equal(a.Dial, b.Dial) && a.Weight == b.Weight && a.Fraction == b.Fraction && a.Reason == b.Reason &&
 		a.Zone == b.Zone && a.Prefer == b.Prefer && a.CanaryPercent == b.CanaryPercent && a.Drained == b.Drained && a.Independent == b.Independent &&
-		(a.Drain == b.Drain || a.Drain != nil && b.Drain != nil && *a.Drain == *b.Drain)
+		slices.Equal(a.AddressProblems, b.AddressProblems) && (a.Drain == b.Drain || a.Drain != nil && b.Drain != nil && *a.Drain == *b.Drain)
 }
 
 // Equal reports whether two sidecars are the same. Either may be nil.
