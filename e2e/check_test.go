@@ -52,6 +52,10 @@ func (f foresight) liveRoutes(t *testing.T) map[string]string {
 	t.Helper()
 	routes := map[string]string{}
 	for _, route := range rig.Decode[[]foreseenRoute](t, rig.Request{To: f.server.AdminAddr, Path: "/api/v1/routes"}.Expect(t, http.StatusOK).Body) {
+		// The health of instances is not foreseen, and no sidecar runs here.
+		if strings.HasSuffix(route.Reason, "gets no traffic") {
+			route.Reason = ""
+		}
 		routes[route.key()] = route.String()
 	}
 	return routes

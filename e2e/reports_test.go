@@ -128,7 +128,7 @@ func (g reportingGateway) send(t *testing.T, certificate *rig.Certificates) {
 		for _, refused := range []rig.Request{
 			{To: g.deadTCP},
 			{To: g.https, Host: "other.test", TLS: rig.Trusting(t, certificate)},
-			{To: g.strict, Host: "other.test", TLS: &tls.Config{InsecureSkipVerify: true}}, //nolint:gosec // It is not the client that is to refuse.
+			{To: g.strict, Host: "other.test", TLS: &tls.Config{InsecureSkipVerify: true}},
 		} {
 			// Envoy tries a dead instance for two seconds.
 			refusals.Go(func() {
@@ -266,14 +266,14 @@ func TestSidecarsReportTheirCallsAndWhomTheyDeny(t *testing.T) {
 	t.Parallel()
 	ca, app := newBuiltInCA(t), rig.StartBackend(t, "app")
 	ports := map[string]int{"api": rig.FreePort(t), "vault": rig.FreePort(t), "db": rig.FreePort(t)}
-	catalog := "services:\n"
-	var upstreams []string
+	var services, upstreams []string
 	for name, tags := range map[string]string{"api": "muster.protocol=http, muster.allow=web", "vault": "muster.protocol=http, muster.allow=api", "db": "muster.allow=api"} {
-		catalog += fmt.Sprintf("  - {name: %[1]s, tags: [muster.sidecar.port=%d, %s], instances: [{id: %[1]s-1, address: 127.0.0.1, port: %[4]d}]}\n",
-			name, rig.FreePort(t), tags, app.Port)
+		services = append(services, fmt.Sprintf("  - {name: %[1]s, tags: [muster.sidecar.port=%d, %s], instances: [{id: %[1]s-1, address: 127.0.0.1, port: %[4]d}]}\n",
+			name, rig.FreePort(t), tags, app.Port))
 		upstreams = append(upstreams, upstreamTag(name, ports[name]))
 	}
-	catalog += fmt.Sprintf("  - {name: web, tags: [%s], instances: [{id: web-1, address: 127.0.0.1, port: %d}]}\n", strings.Join(upstreams, ","), app.Port)
+	catalog := "services:\n" + strings.Join(services, "") +
+		fmt.Sprintf("  - {name: web, tags: [%s], instances: [{id: web-1, address: 127.0.0.1, port: %d}]}\n", strings.Join(upstreams, ","), app.Port)
 	server := rig.Serve(t, "--file", rig.WriteFile(t, "catalog.yaml", catalog), ca.flag())
 	for _, name := range []string{"api", "vault", "db", "web"} {
 		server.RunEnvoy(t, rig.StateOfTheWorld, "--sidecar-for", name)

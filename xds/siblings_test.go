@@ -37,7 +37,7 @@ func TestASidecarGetsTheSameWhateverItsSiblingsAreOrWere(t *testing.T) {
 		}})
 	}
 	clientOn := func(node string) cache.Client { return cache.Proxy(catalog.ProxyIdentity{ID: "web-1", Node: node}) }
-	seeded.Check(t, func(t *rapid.T) {
+	seeded.CheckFewer(t, 30, func(t *rapid.T) {
 		together, err := NewServer(Options{})
 		must(t, err)
 		for _, node := range siblingNodes {

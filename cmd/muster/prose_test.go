@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -102,7 +103,12 @@ type product struct {
 
 func listProduct(t *testing.T) *product {
 	t.Helper()
-	output, err := exec.CommandContext(t.Context(), "go", "list", "-export", "-deps", "-json=ImportPath,Dir,Export,GoFiles", ".").Output()
+	args := []string{"list", "-export", "-deps", "-json=ImportPath,Dir,Export,GoFiles"}
+	// With the test's own mode, nothing has to be compiled again.
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		args = append(args, "-race")
+	}
+	output, err := exec.CommandContext(t.Context(), "go", append(args, ".")...).Output()
 	if err != nil {
 		t.Fatalf("go list: %v", err)
 	}

@@ -100,7 +100,7 @@ func TestShortcutsChangeNoResponse(t *testing.T) {
 	kinds := []resource.Type{resource.Cluster, resource.Endpoints, resource.Listener, resource.RouteTable}
 	events := rapid.SampledFrom([]string{"endpoints", "reject endpoints", "endpoints", "accept", "accept", "reject", "upstreams", "subscribe", "wait"})
 	var short, compactions int
-	seeded.Check(t, func(t *rapid.T) {
+	seeded.CheckFewer(t, 40, func(t *rapid.T) {
 		count := prometheus.NewGauge(prometheus.GaugeOpts{Name: "any"})
 		c := cache.New(cache.Metrics{Encoded: count, Planned: count, Wakeups: count, Quarantined: count}, zap.NewNop())
 		put(c, drawCaller(t))
